@@ -1,0 +1,2 @@
+//! The Skysieve instrument application and the host end of its link.
+#![no_std]

@@ -1,0 +1,1 @@
+//! HEALPix maps, FITS files, harmonics, simulation and power spectra of the microwave sky.

@@ -1,0 +1,1 @@
+//! Separates microwave sky maps into CMB and Galactic emission with neural networks.

@@ -1,0 +1,1 @@
+//! Trains Skysieve's networks, reads and writes ONNX, and quantizes for the engine.
