@@ -1,1 +1,3 @@
 //! HEALPix maps, FITS files, harmonics, simulation and power spectra of the microwave sky.
+
+pub mod flat;

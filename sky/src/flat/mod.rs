@@ -1,0 +1,11 @@
+//! The flat sky: rectangular grids, their Fourier modes, and bandpowers measured on them.
+//!
+//! Images are `[row][column]` arrays. In a patch cut from the sphere, row 0 is the south edge
+//! and longitude falls with the column, as on the sky seen from inside.
+
+mod fourier;
+mod grid;
+
+pub use fourier::{Fft2, Modes};
+pub use grid::{Grid, Mode};
+pub use realfft::num_complex::Complex64;
