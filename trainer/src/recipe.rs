@@ -1,0 +1,157 @@
+//! Recipes: everything that decides a trained network, as TOML data.
+//!
+//! The top level names the model, its instrument and its seed. Exactly one of the tables `[pixel]`
+//! and `[patch]` says what to simulate and which network to fit.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::patch::PatchRecipe;
+use crate::pixel::PixelRecipe;
+
+/// The newest recipe format that this release reads.
+pub const FORMAT: u32 = 1;
+
+macro_rules! recipes {
+    ($($name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!("../recipes/", $name, ".toml")))),*]
+    };
+}
+
+/// The built-in recipes' names and texts.
+pub const BUILT_IN: &[(&str, &str)] = recipes![];
+
+/// A recipe that cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum RecipeError {
+    /// Neither a readable file nor a built-in name.
+    #[error("{}: {source}; give a TOML file or one of {}", path.display(), built_in_names())]
+    Unreadable {
+        /// What was asked for.
+        path: PathBuf,
+        /// Why it could not be read.
+        source: std::io::Error,
+    },
+    /// Malformed TOML, or a key that is unknown, missing or of the wrong type.
+    #[error("{origin}: {source}")]
+    Syntax {
+        /// The file or built-in name.
+        origin: String,
+        /// The place and the fault.
+        source: Box<toml::de::Error>,
+    },
+    /// Well-formed, but with a value that makes no sense.
+    #[error("{origin}: {cause}")]
+    Invalid {
+        /// The file or built-in name.
+        origin: String,
+        /// The key, and what it should be.
+        cause: String,
+    },
+}
+
+/// What a recipe simulates and fits.
+#[derive(Clone, Debug)]
+pub enum Kind {
+    /// A network that sees one pixel's spectrum.
+    Pixel(Box<PixelRecipe>),
+    /// A network that sees a flat patch.
+    Patch(Box<PatchRecipe>),
+}
+
+/// A checked recipe.
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    /// The model's name, and the stem of its files.
+    pub name: String,
+    /// One line on what the model does.
+    pub description: String,
+    /// A built-in instrument's name, or a TOML file; see [`Recipe::resolve`].
+    pub instrument: String,
+    /// The seed of the simulations, the first weights and the order of samples.
+    pub seed: u64,
+    /// The part that depends on the kind of network.
+    pub kind: Kind,
+    /// The TOML as it was written.
+    pub text: String,
+    /// The file that it came from, unless it is built in.
+    pub path: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    format: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tables {
+    #[serde(rename = "format")]
+    _format: u32,
+    name: String,
+    #[serde(default)]
+    description: String,
+    instrument: String,
+    #[serde(default)]
+    seed: u64,
+    pixel: Option<Box<PixelRecipe>>,
+    patch: Option<Box<PatchRecipe>>,
+}
+
+impl Recipe {
+    /// The built-in recipe of that name, or else the TOML file at that path.
+    pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self, RecipeError> {
+        let path = name_or_path.as_ref();
+        if let Some((name, text)) = BUILT_IN.iter().find(|(name, _)| path.as_os_str() == *name) {
+            return Self::parse(text, name);
+        }
+        let text = std::fs::read_to_string(path)
+            .map_err(|source| RecipeError::Unreadable { path: path.to_owned(), source })?;
+        let recipe = Self::parse(&text, &path.display().to_string())?;
+        Ok(Self { path: Some(path.to_owned()), ..recipe })
+    }
+
+    /// Reads TOML text. Messages call it `origin`.
+    pub fn parse(text: &str, origin: &str) -> Result<Self, RecipeError> {
+        let syntax =
+            |source| RecipeError::Syntax { origin: origin.to_owned(), source: Box::new(source) };
+        let invalid = |cause| RecipeError::Invalid { origin: origin.to_owned(), cause };
+
+        // The version comes first, so that a later format is not reported as a misspelt key.
+        let Version { format } = toml::from_str(text).map_err(syntax)?;
+        if !(1..=FORMAT).contains(&format) {
+            return Err(invalid(format!(
+                "its format is {format}, and this release reads format {FORMAT}; update Skysieve"
+            )));
+        }
+        let Tables { name, description, instrument, seed, pixel, patch, .. } =
+            toml::from_str(text).map_err(syntax)?;
+        check_name(&name).map_err(invalid)?;
+        let kind = match (pixel, patch) {
+            (Some(pixel), None) => pixel.check().map(|()| Kind::Pixel(pixel)),
+            (None, Some(patch)) => patch.check().map(|()| Kind::Patch(patch)),
+            _ => Err("it needs exactly one of the tables [pixel] and [patch]".to_owned()),
+        };
+        let kind = kind.map_err(invalid)?;
+        Ok(Self { name, description, instrument, seed, kind, text: text.to_owned(), path: None })
+    }
+
+    /// A path that the recipe names, taken from the recipe's own folder.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path)
+    }
+}
+
+/// The name becomes part of file names, so it must not lead out of the output folder.
+fn check_name(name: &str) -> Result<(), String> {
+    let plain = |c: char| c.is_alphanumeric() || "-_.+".contains(c);
+    if name.starts_with(char::is_alphanumeric) && name.chars().all(plain) && name.len() <= 64 {
+        return Ok(());
+    }
+    Err(format!("name {name:?} names files: use 1 to 64 letters, digits and - _ . + (not first)"))
+}
+
+fn built_in_names() -> String {
+    BUILT_IN.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
+}
