@@ -2,3 +2,16 @@
 
 pub mod flat;
 pub mod simulate;
+
+mod error;
+pub mod healpix;
+pub mod instrument;
+mod map;
+pub mod output;
+pub mod units;
+
+pub use error::{Error, Result};
+pub use healpix::{Frame, Grid, Nside, Ordering};
+pub use instrument::{Band, Instrument};
+pub use map::{Map, Stokes, UNSEEN, Weight};
+pub use units::Unit;
