@@ -1,1 +1,12 @@
 //! Separates microwave sky maps into CMB and Galactic emission with neural networks.
+
+pub mod card;
+pub mod cli;
+mod error;
+pub mod output;
+mod progress;
+
+pub use card::Card;
+pub use error::{Error, Result};
+pub use progress::{Progress, Silent};
+pub use sky;

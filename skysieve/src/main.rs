@@ -1,1 +1,7 @@
-fn main() {}
+//! The `skysieve` command.
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    skysieve::cli::main(std::env::args_os()).into()
+}

@@ -1,0 +1,117 @@
+//! Guards that keep outputs from harming inputs or earlier results.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub use sky::output::{AtomicFile, write, write_with};
+use tempfile::TempDir;
+
+use crate::{Error, Result};
+
+/// Refuses, before any work, an output file that names one of `inputs` or cannot be written.
+pub fn check(output: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+    refuse_input(output, inputs)?;
+    AtomicFile::create(output)?;
+    Ok(())
+}
+
+fn refuse_input(output: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+    // Outputs are renamed into place, so another hard link to an input is harmless.
+    let Ok(resolved) = output.canonicalize() else { return Ok(()) };
+    if inputs.into_iter().any(|input| input.as_ref().canonicalize().is_ok_and(|at| at == resolved))
+    {
+        return Err(Error::file(output, "is also an input; choose another name for the output"));
+    }
+    Ok(())
+}
+
+/// An output folder whose files are written aside and appear only on [`StagedFolder::commit`].
+///
+/// Dropping it leaves the destination as it was. Committing replaces files of the same names and
+/// keeps all others.
+#[derive(Debug)]
+pub struct StagedFolder {
+    stage: TempDir,
+    destination: PathBuf,
+    inputs: Vec<PathBuf>,
+}
+
+impl StagedFolder {
+    /// Starts a folder that will become `destination`, where none of `inputs` may be replaced.
+    pub fn new(
+        destination: &Path,
+        inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> Result<Self> {
+        // The nearest folder that exists is on the destination's file system, as renaming needs.
+        let existing = destination.ancestors().find(|at| at.exists()).unwrap_or(Path::new("."));
+        if !existing.is_dir() {
+            return Err(Error::file(existing, "is a file; name a folder for the output"));
+        }
+        let stage = tempfile::Builder::new()
+            .prefix(".skysieve-")
+            .suffix(".partial")
+            .tempdir_in(existing)
+            .map_err(|cause| Error::write(destination, cause))?;
+        let inputs = inputs.into_iter().map(|input| input.as_ref().to_owned()).collect();
+        Ok(Self { stage, destination: destination.to_owned(), inputs })
+    }
+
+    /// Where to write the file `name` now.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.stage.path().join(name)
+    }
+
+    /// Moves everything into place, and returns the final paths in sorted order.
+    pub fn commit(self) -> Result<Vec<PathBuf>> {
+        let mut names = Vec::new();
+        self.list(Path::new(""), &mut names).map_err(|e| Error::write(&self.destination, e))?;
+        names.sort();
+        let paths: Vec<_> = names.iter().map(|name| self.destination.join(name)).collect();
+        for path in &paths {
+            refuse_input(path, &self.inputs)?;
+            if path.is_dir() {
+                return Err(Error::file(path, "is a folder; move it or choose another output"));
+            }
+        }
+        for (name, path) in names.iter().zip(&paths) {
+            fs::create_dir_all(sky::output::folder_of(path))
+                .and_then(|()| fs::rename(self.path(name), path))
+                .map_err(|cause| Error::write(path, cause))?;
+        }
+        Ok(paths)
+    }
+
+    fn list(&self, folder: &Path, names: &mut Vec<PathBuf>) -> std::io::Result<()> {
+        for entry in self.path(folder).read_dir()? {
+            let name = folder.join(entry?.file_name());
+            if self.path(&name).is_dir() {
+                self.list(&name, names)?;
+            } else {
+                names.push(name);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_staged_folder_appears_only_on_commit_and_spares_inputs() {
+        let root = tempfile::tempdir().unwrap();
+        let out = root.path().join("new/out");
+        let stage = |inputs: &[PathBuf], text: &str| {
+            let staged = StagedFolder::new(&out, inputs).unwrap();
+            write(&staged.path("a.txt"), text).unwrap();
+            staged
+        };
+        drop(stage(&[], "dropped"));
+        assert_eq!(root.path().read_dir().unwrap().count(), 0);
+        let written = stage(&[], "first").commit().unwrap();
+        assert!(stage(&[out.join("../out/a.txt")], "second").commit().is_err());
+        assert_eq!(fs::read(&written[0]).unwrap(), b"first");
+        assert_eq!(out.read_dir().unwrap().count(), 1);
+    }
+}
