@@ -1,12 +1,15 @@
 //! Telescopes, described in TOML.
 
 mod noise;
+mod survey;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::noise::*;
+pub use self::survey::*;
 use crate::units::cmb_per_rj;
 use crate::{Error, Result};
 
@@ -22,6 +25,9 @@ pub const BUILT_IN: [(&str, &str); 2] = [
 pub struct Instrument {
     /// A short name, such as `wmap`.
     pub name: String,
+    /// How the sky was scanned and the maps released.
+    #[serde(default)]
+    pub survey: Survey,
     /// The bands, in the order in which models take them.
     #[serde(rename = "band")]
     pub bands: Vec<Band>,
@@ -48,6 +54,9 @@ pub struct Band {
     pub sigma0: Option<Sigma0>,
     /// The noise of the band's maps.
     pub noise: Noise,
+    /// Other descriptions of the noise, chosen by [`Instrument::with_noise_preset`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub noise_presets: BTreeMap<String, Noise>,
 }
 
 /// The noise of one observation: a pixel seen N times has rms σ0/√N.
@@ -96,9 +105,9 @@ impl Instrument {
             if self.band_index(&band.name) != Some(index) {
                 return Err(named("the name is used twice; give each band its own".into()));
             }
-            band.check().map_err(|error| named(error.to_string()))?;
+            band.check(&self.bands[..index]).map_err(|error| named(error.to_string()))?;
         }
-        Ok(())
+        self.survey.check()
     }
 
     /// The position of the band with this name, in any letter case.
@@ -123,7 +132,7 @@ impl Band {
         self.average(spectrum) / self.average(|ghz| 1.0 / cmb_per_rj(ghz))
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&self, earlier: &[Band]) -> Result<()> {
         let require = |holds: bool, problem: &str| {
             if holds { Ok(()) } else { Err(Error::invalid(problem)) }
         };
@@ -143,7 +152,7 @@ impl Band {
             self.sigma0.is_none_or(|s| positive(s.temperature_uk) && positive(s.polarization_uk)),
             "sigma0 must be positive",
         )?;
-        self.noise.check()
+        self.noise_presets.values().chain([&self.noise]).try_for_each(|noise| noise.check(earlier))
     }
 }
 

@@ -6,24 +6,9 @@
 use std::sync::LazyLock;
 
 use libm::{exp, expm1, log, pow};
-use serde::{Deserialize, Serialize};
 
-/// h/k in K per GHz.
-const KELVIN_PER_GHZ: f64 = 0.047_992_430_733_662_21;
-const CMB_KELVIN: f64 = 2.7255;
-/// 2k/c² in Jy/sr per µK_RJ and GHz².
-const JY_PER_SR: f64 = 0.030_723_583;
-
-/// µK_CMB per µK_RJ.
-pub fn cmb_per_rj(ghz: f64) -> f64 {
-    let x = KELVIN_PER_GHZ * ghz / CMB_KELVIN;
-    (expm1(x) / x).powi(2) / exp(x)
-}
-
-/// Brightness times solid angle, in µK_RJ·sr, of a source of 1 Jy.
-pub fn rj_sr_per_jansky(ghz: f64) -> f64 {
-    1.0 / (JY_PER_SR * ghz * ghz)
-}
+use crate::Band;
+use crate::units::{H_OVER_K, cmb_per_rj};
 
 /// A spectrum in Rayleigh-Jeans temperature, without its amplitude.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,7 +61,7 @@ impl Law {
                 exp((index + curvature * x) * x)
             }
             Self::Dust { index, kelvin } => {
-                let planck = |ghz: f64| expm1(KELVIN_PER_GHZ * ghz / kelvin);
+                let planck = |ghz: f64| expm1(H_OVER_K * ghz / kelvin);
                 pow(ratio, index + 1.0) * planck(reference_ghz) / planck(ghz)
             }
             Self::Ame { peak_ghz } => {
@@ -87,8 +72,8 @@ impl Law {
     }
 
     /// µK_CMB in `band` for 1 µK_RJ at `reference_ghz`.
-    pub fn scale(self, band: &Bandpass, reference_ghz: f64) -> f64 {
-        band.average(|ghz| self.rj(ghz, reference_ghz))
+    pub fn scale(self, band: &Band, reference_ghz: f64) -> f64 {
+        band.response(|ghz| self.rj(ghz, reference_ghz))
     }
 }
 
@@ -117,53 +102,4 @@ fn log_spinning_dust(ghz: f64) -> f64 {
             .fold(yi, |term, row| term * (x - row.0) / (xi - row.0))
     };
     near.iter().map(lagrange).sum()
-}
-
-/// A band's response to Rayleigh-Jeans temperature, as (GHz, weight) samples.
-///
-/// Bands are calibrated on the CMB, so it has the same µK_CMB in all of them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Vec<[f64; 2]>", into = "Vec<[f64; 2]>")]
-pub struct Bandpass {
-    samples: Vec<[f64; 2]>,
-    /// The weighted sum of a CMB signal of 1 µK_CMB.
-    cmb: f64,
-}
-
-/// Samples that are not a bandpass.
-#[derive(Debug, thiserror::Error)]
-#[error("a bandpass is a list of [GHz, weight], from 0.1 to 3000 GHz, with some positive weight")]
-pub struct BandpassError;
-
-impl Bandpass {
-    /// A band of one frequency.
-    pub fn single(ghz: f64) -> Self {
-        Self { samples: vec![[ghz, 1.0]], cmb: 1.0 / cmb_per_rj(ghz) }
-    }
-
-    /// A band of `[GHz, weight]` samples; the weights need no normalization.
-    pub fn new(samples: Vec<[f64; 2]>) -> Result<Self, BandpassError> {
-        let cmb: f64 = samples.iter().map(|&[ghz, weight]| weight / cmb_per_rj(ghz)).sum();
-        let sound = samples.iter().all(|s| (0.1..=3000.0).contains(&s[0]) && s[1] >= 0.0);
-        (sound && cmb.is_normal()).then_some(Self { samples, cmb }).ok_or(BandpassError)
-    }
-
-    /// µK_CMB measured from a spectrum given in µK_RJ as a function of GHz.
-    pub fn average(&self, rj: impl Fn(f64) -> f64) -> f64 {
-        self.samples.iter().map(|&[ghz, weight]| weight * rj(ghz)).sum::<f64>() / self.cmb
-    }
-}
-
-impl TryFrom<Vec<[f64; 2]>> for Bandpass {
-    type Error = BandpassError;
-
-    fn try_from(samples: Vec<[f64; 2]>) -> Result<Self, BandpassError> {
-        Self::new(samples)
-    }
-}
-
-impl From<Bandpass> for Vec<[f64; 2]> {
-    fn from(band: Bandpass) -> Self {
-        band.samples
-    }
 }

@@ -1,7 +1,28 @@
 //! Simulated skies and instruments, on the sphere and on flat patches.
 
-pub mod emission;
+mod cmb;
+mod emission;
+mod patch;
 mod random;
+mod sources;
 
-pub use emission::{Bandpass, Law};
+pub use cmb::CmbSpectrum;
+pub use emission::Law;
+pub use patch::{PatchGeometry, PatchParameters, PatchRanges, PatchSimulator, SimulatedPatch};
 pub use random::{Range, Stream};
+pub use sources::{Source, SourceCounts};
+
+use crate::{Error, Result};
+
+/// The standard deviation, in radians, of a Gaussian beam.
+fn beam_sigma(fwhm_arcmin: f64) -> f64 {
+    (fwhm_arcmin / 60.0).to_radians() / (8.0 * std::f64::consts::LN_2).sqrt()
+}
+
+/// Refuses a setting that is outside its limits, or not a number.
+fn within(name: &str, value: f64, least: f64, most: f64) -> Result<()> {
+    if (least..=most).contains(&value) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{name} is {value}; it must be from {least} to {most}")))
+}

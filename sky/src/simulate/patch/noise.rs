@@ -1,0 +1,150 @@
+//! The coverage and the noise of one patch.
+
+use std::f64::consts::TAU;
+
+use ndarray::{Array2, Array3, Axis, Zip};
+
+use super::canvas::{Canvas, window};
+use super::{PatchGeometry, PatchParameters};
+use crate::Instrument;
+use crate::flat::Modes;
+use crate::simulate::{Stream, beam_sigma};
+
+/// What does not change from patch to patch.
+pub struct Noise {
+    size: usize,
+    canvas: Canvas,
+    bands: Vec<BandNoise>,
+}
+
+struct BandNoise {
+    /// The white C_ℓ.
+    power: f64,
+    /// The white and the 1/f spectrum over `power`: at the native beam, and smoothed.
+    spectra: [Array2<[f64; 2]>; 2],
+    /// An earlier band, and the correlation with it.
+    shared: Option<(usize, f64)>,
+}
+
+impl Noise {
+    pub fn new(instrument: &Instrument, geometry: PatchGeometry) -> Self {
+        let canvas = Canvas::new(geometry.size, geometry.pixel_arcmin, 0.125);
+        let pixel = canvas.grid().dx;
+        let describe = |(index, band): (usize, &crate::Band)| {
+            let extra = geometry.target_beam_arcmin.powi(2) - band.fwhm_arcmin.powi(2);
+            let spectra = [0.0, beam_sigma(extra.max(0.0).sqrt())].map(|sigma| {
+                // Averaging into pixels folds finer modes in; unsmoothed, they sum to exactly 1.
+                let folded = |k: f64| {
+                    (-200..=200).map(move |n| window(k + TAU * f64::from(n) / pixel, sigma, pixel))
+                };
+                let white = canvas.separable(|k| match sigma {
+                    0.0 => 1.0,
+                    _ => folded(k).map(|window| window * window).sum(),
+                });
+                let lowest = 0.4 * canvas.grid().fundamental().0;
+                Zip::from(&white).and(&canvas.modes).map_collect(|&white, mode| {
+                    let knee = band.noise.polarization_knee;
+                    [white, white * knee.map_or(0.0, |knee| knee.excess(mode.ell.max(lowest)))]
+                })
+            });
+            let shared = instrument.shared_noise(index);
+            BandNoise {
+                power: band.noise.polarization_power(),
+                spectra,
+                shared: shared.map(|(earlier, shared)| (earlier, shared.polarization)),
+            }
+        };
+        let bands = instrument.bands.iter().enumerate().map(describe).collect();
+        Self { size: geometry.size, canvas, bands }
+    }
+
+    /// The inverse variance of the white noise, `[band, row, column]`; 0 where unobserved.
+    pub fn weights(&self, drawn: &PatchParameters, stream: &mut Stream) -> Array3<f64> {
+        // A scan makes stripes that run parallel to the footprint's edges.
+        let (sin, cos) = stream.uniform(0.0, TAU).sin_cos();
+        let fundamental = self.canvas.grid().fundamental().0;
+        let across = stream.log_uniform(1.0, 8.0) * fundamental;
+        let pattern = self.canvas.unit_field(stream, |mode| {
+            let x = (mode.lx * cos + mode.ly * sin) / across;
+            let y = (mode.ly * cos - mode.lx * sin) / fundamental;
+            (1.0 + x * x + y * y).powi(-2)
+        });
+        let mut depth = self.canvas.cut(pattern).mapv(|x| (-2.0 * drawn.unevenness * x).exp());
+        if drawn.edge {
+            self.cut_edge(&mut depth, (sin, cos), stream);
+        }
+        if drawn.holes {
+            self.cut_holes(&mut depth, stream);
+        }
+        let mut weights = Array3::zeros((self.bands.len(), self.size, self.size));
+        for (band, mut weights) in self.bands.iter().zip(weights.outer_iter_mut()) {
+            let factor = drawn.noise * (drawn.band_scatter * stream.normal()).exp();
+            let variance = band.power / self.canvas.grid().pixel_area() * factor * factor;
+            weights.scaled_add(1.0 / variance, &depth);
+        }
+        weights
+    }
+
+    /// Blanks one side of an arc, or a strip along it.
+    fn cut_edge(&self, depth: &mut Array2<f64>, (sin, cos): (f64, f64), stream: &mut Stream) {
+        let size = self.size as f64;
+        let start = stream.uniform(-0.25, 0.5) * size;
+        let strip = if stream.chance(0.3) { stream.uniform(0.1, 0.7) * size } else { f64::MAX };
+        let bend = stream.uniform(-0.6, 0.6) / size;
+        for ((row, column), depth) in depth.indexed_iter_mut() {
+            let (x, y) = (column as f64 - size / 2.0, row as f64 - size / 2.0);
+            let past = x * cos + y * sin + bend * (y * cos - x * sin).powi(2) - start;
+            *depth *= covered((-past).max(past - strip));
+        }
+    }
+
+    fn cut_holes(&self, depth: &mut Array2<f64>, stream: &mut Stream) {
+        let size = self.size as f64;
+        for _ in 0..1 + stream.count(2.0) {
+            let (x, y) = (stream.uniform(0.0, size), stream.uniform(0.0, size));
+            let radius = stream.log_uniform(0.01, 0.15) * size;
+            for ((row, column), depth) in depth.indexed_iter_mut() {
+                let square = (column as f64 - x).powi(2) + (row as f64 - y).powi(2);
+                *depth *= covered(square.sqrt() - radius);
+            }
+        }
+    }
+
+    /// Each band's `[Q/U, row, column]`.
+    pub fn draw(
+        &self,
+        drawn: &PatchParameters,
+        weights: &Array3<f64>,
+        stream: &mut Stream,
+    ) -> Vec<Array3<f64>> {
+        let unit = drawn.weight_error * self.canvas.grid().pixel_area().sqrt();
+        let mut white: Vec<[Modes; 2]> = Vec::new();
+        let mut maps = Vec::new();
+        for (band, weights) in self.bands.iter().zip(weights.outer_iter()) {
+            let mut modes = [self.canvas.white(stream), self.canvas.white(stream)];
+            if let Some((earlier, coefficient)) = band.shared {
+                let shared = (coefficient * drawn.correlation).clamp(-1.0, 1.0);
+                let own = (1.0 - shared * shared).sqrt();
+                for (modes, earlier) in modes.iter_mut().zip(&white[earlier]) {
+                    modes.zip_mut_with(earlier, |mode, other| *mode = *mode * own + other * shared);
+                }
+            }
+            let filter = band.spectra[usize::from(drawn.smoothed)]
+                .mapv(|[white, excess]| (white + drawn.one_over_f * excess).sqrt());
+            let rms = weights.mapv(|weight| if weight > 0.0 { unit / weight.sqrt() } else { 0.0 });
+            let planes = modes
+                .each_ref()
+                .map(|modes| self.canvas.cut(self.canvas.fft.inverse(modes * &filter)) * &rms);
+            let planes = ndarray::stack(Axis(0), &planes.each_ref().map(|plane| plane.view()));
+            maps.push(planes.expect("equal shapes"));
+            white.push(modes);
+        }
+        maps
+    }
+}
+
+/// The observed share of a pixel whose centre lies `inside` pixels within the footprint. A sliver
+/// holds no pixel of the survey's own maps.
+fn covered(inside: f64) -> f64 {
+    if inside < -0.44 { 0.0 } else { (inside + 0.5).min(1.0) }
+}
