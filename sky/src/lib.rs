@@ -8,6 +8,7 @@ pub mod healpix;
 pub mod instrument;
 mod map;
 pub mod output;
+pub mod patch;
 pub mod units;
 
 pub use error::{Error, Result};
