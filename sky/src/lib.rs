@@ -4,6 +4,7 @@ pub mod flat;
 pub mod simulate;
 
 mod error;
+pub mod fits;
 pub mod healpix;
 pub mod instrument;
 mod map;
@@ -14,5 +15,5 @@ pub mod units;
 pub use error::{Error, Result};
 pub use healpix::{Frame, Grid, Nside, Ordering};
 pub use instrument::{Band, Instrument};
-pub use map::{Map, Stokes, UNSEEN, Weight};
+pub use map::{Map, Stokes, UNSEEN, Weight, calibrate};
 pub use units::Unit;

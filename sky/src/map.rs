@@ -10,6 +10,22 @@ use crate::{Error, Grid, Nside, Ordering, Result};
 /// The value that marks a missing pixel in HEALPix files. In memory it is NaN.
 pub const UNSEEN: f32 = -1.6375e30;
 
+/// Multiplies stored values by `factor`, and makes NaN of those that are UNSEEN (at any precision)
+/// or not finite, or whose value in `seen` is not positive.
+pub fn calibrate(values: &mut [f32], factor: f64, seen: Option<&[f32]>) {
+    let factor = factor as f32;
+    let convert = move |value: f32, seen: bool| {
+        if seen & (value.abs() < 1e29) { value * factor } else { f32::NAN }
+    };
+    pulp::Arch::new().dispatch(
+        #[inline(always)]
+        || match seen {
+            Some(seen) => values.iter_mut().zip(seen).for_each(|(v, &s)| *v = convert(*v, s > 0.0)),
+            None => values.iter_mut().for_each(|value| *value = convert(*value, true)),
+        },
+    );
+}
+
 /// A Stokes parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Stokes {
