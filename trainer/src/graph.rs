@@ -50,6 +50,11 @@ impl Shape {
         [self.height, self.width]
     }
 
+    /// The dimensions of an array of this many samples: `[sample, channel, row, column]`.
+    pub fn batch(self, samples: usize) -> (usize, usize, usize, usize) {
+        (samples, self.channels, self.height, self.width)
+    }
+
     /// Values in one sample.
     pub fn values(self) -> usize {
         self.channels.saturating_mul(self.height).saturating_mul(self.width)

@@ -1,6 +1,10 @@
 //! Trains Skysieve's networks, reads and writes ONNX, and quantizes for the engine.
 
+pub mod fit;
 pub mod graph;
+pub mod init;
+mod network;
 pub mod patch;
 pub mod pixel;
 pub mod recipe;
+pub mod reference;

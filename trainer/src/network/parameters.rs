@@ -1,0 +1,89 @@
+//! A graph's weights and biases as one vector, which is what optimizers and checkpoints hold.
+//!
+//! Nodes come in order, each with its weights, laid out as [`super::convolution`] says, and then its
+//! biases.
+
+use std::ops::Range;
+
+use ndarray::{ArrayView1, ArrayViewD};
+
+use super::convolution::Windows;
+use crate::graph::{Graph, GraphError, Node, Op};
+
+const KERNEL_FIRST: [usize; 4] = [2, 3, 1, 0];
+
+/// Where one node's parameters lie in the vector.
+#[derive(Clone, Debug)]
+pub struct Slot {
+    pub weights: Range<usize>,
+    pub biases: Range<usize>,
+}
+
+/// The windows of a node that has weights.
+pub(super) fn windows(graph: &Graph, node: &Node) -> Option<Windows> {
+    let (input, output) = (graph.shape(*node.inputs.first()?), node.shape);
+    let (fine, coarse, kernel, stride, pad_before) = match &node.op {
+        Op::Dense { .. } => (input, output, [1; 2], [1; 2], [0; 2]),
+        Op::Conv(conv) => (input, output, conv.kernel(), conv.stride, conv.pad_before),
+        Op::ConvTranspose(conv) => (output, input, conv.kernel(), conv.stride, conv.pad_before),
+        _ => return None,
+    };
+    Some(Windows { fine, coarse, kernel, stride, pad_before })
+}
+
+/// One slot for each node; those of nodes without parameters are empty.
+pub fn slots(graph: &Graph) -> Vec<Slot> {
+    let mut end = 0;
+    let mut take = |count: usize| {
+        end += count;
+        end - count..end
+    };
+    let slot = |node| {
+        let counts = windows(graph, node).map(|windows| (windows.weights(), node.shape.channels));
+        let (weights, biases) = counts.unwrap_or_default();
+        Slot { weights: take(weights), biases: take(biases) }
+    };
+    graph.nodes().iter().map(slot).collect()
+}
+
+/// The graph's parameters.
+pub fn gather(graph: &Graph) -> Vec<f32> {
+    let mut values = Vec::with_capacity(graph.parameters());
+    for node in graph.nodes() {
+        match &node.op {
+            Op::Dense { weights, bias } => values.extend(weights.t().iter().chain(bias)),
+            Op::Conv(conv) | Op::ConvTranspose(conv) => {
+                let weights = conv.weights.view().permuted_axes(KERNEL_FIRST);
+                values.extend(weights.iter().chain(&conv.bias));
+            }
+            _ => {}
+        }
+    }
+    values
+}
+
+/// The same graph with other parameters.
+pub fn scatter(graph: &Graph, values: &[f32]) -> Result<Graph, GraphError> {
+    let mut filled = Graph::new(graph.input_shape(), graph.input_layout)?;
+    filled.output_layout = graph.output_layout;
+    for (node, slot) in graph.nodes().iter().zip(slots(graph)).skip(1) {
+        let mut op = node.op.clone();
+        let parts = match &mut op {
+            Op::Dense { weights, bias } => {
+                Some((weights.view_mut().reversed_axes().into_dyn(), bias))
+            }
+            Op::Conv(conv) | Op::ConvTranspose(conv) => Some((
+                conv.weights.view_mut().permuted_axes(KERNEL_FIRST).into_dyn(),
+                &mut conv.bias,
+            )),
+            _ => None,
+        };
+        if let Some((mut weights, bias)) = parts {
+            let stored = ArrayViewD::from_shape(weights.raw_dim(), &values[slot.weights]);
+            weights.assign(&stored.expect("the slot has the weights' size"));
+            bias.assign(&ArrayView1::from(&values[slot.biases]));
+        }
+        filled.push(&node.name, op, &node.inputs)?;
+    }
+    Ok(filled)
+}
