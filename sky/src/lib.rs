@@ -5,11 +5,15 @@ pub mod simulate;
 
 mod error;
 pub mod fits;
+pub mod harmonics;
 pub mod healpix;
 pub mod instrument;
 mod map;
+pub mod mask;
 pub mod output;
 pub mod patch;
+pub mod spectra;
+mod table;
 pub mod units;
 
 pub use error::{Error, Result};

@@ -1,0 +1,222 @@
+//! Spherical harmonic transforms of maps in RING order.
+
+use pulp::Arch;
+use rayon::prelude::*;
+
+use super::legendre::{Analysis, Block, Order, Parts, Synthesis};
+use super::rings::{RingFft, RingPair};
+use super::{Alm, Spin, spin};
+use crate::Nside;
+
+/// Ring pairs in a block. Analysis sums across lanes once a block, so it wants long ones;
+/// synthesis hands whole blocks to threads.
+const ANALYSIS_BLOCK: usize = 128;
+const SYNTHESIS_BLOCK: usize = 64;
+
+/// A pixel's type: `f32` or `f64`. The arithmetic is always `f64`.
+pub trait Sample: Copy + Default + Send + Sync + Into<f64> {
+    /// The nearest value of this type.
+    fn nearest(value: f64) -> Self;
+}
+
+impl Sample for f32 {
+    fn nearest(value: f64) -> Self {
+        value as f32
+    }
+}
+
+impl Sample for f64 {
+    fn nearest(value: f64) -> Self {
+        value
+    }
+}
+
+/// Writes the values of a run of pixels, given the first one's index.
+pub(crate) type Source<'a> = &'a (dyn Fn(usize, &mut [f64]) + Sync);
+
+/// Transforms between maps of one nside, in RING order, and multipoles up to one `lmax`.
+///
+/// Conventions are HEALPix's (COSMO). Pixels that are not finite count as zero. Results do not
+/// depend on the number of threads. A map of the wrong length is a panic.
+pub struct Transform {
+    nside: Nside,
+    lmax: usize,
+    pairs: Vec<RingPair>,
+    orders: Vec<Order>,
+}
+
+impl Transform {
+    /// Prepares the recurrences, which costs a few percent of one transform.
+    pub fn new(nside: Nside, lmax: usize) -> Self {
+        // Spin 2 draws on scalar functions two multipoles further up.
+        let orders = (0..lmax + 1).into_par_iter().map(|m| Order::new(m, lmax + 2)).collect();
+        Self { nside, lmax, pairs: RingPair::all(nside), orders }
+    }
+
+    /// The highest multipole.
+    pub fn lmax(&self) -> usize {
+        self.lmax
+    }
+
+    /// The maps' resolution.
+    pub fn nside(&self) -> Nside {
+        self.nside
+    }
+
+    /// The scalar map of `alm`. Multipoles above this transform's `lmax` are left out.
+    pub fn synthesize<T: Sample>(&self, alm: &Alm) -> Vec<T> {
+        let terms: Vec<_> = (self.orders.par_iter().enumerate())
+            .map(|(m, order)| order.fold(self.row(alm, m)))
+            .collect();
+        self.terms_to_map(&terms, Spin::Zero)
+    }
+
+    /// The maps Q and U of the modes E and B.
+    pub fn synthesize_polarization<T: Sample>(&self, e: &Alm, b: &Alm) -> [Vec<T>; 2] {
+        self.synthesize_spin(Spin::Two, e, b)
+    }
+
+    /// The coefficients of a scalar map. Each of the `iterations` analyzes what is left of the map
+    /// and adds it, at the cost of two transforms; healpy's default is 3.
+    pub fn analyze<T: Sample>(&self, map: &[T], iterations: usize) -> Alm {
+        self.analyze_from(&self.source(map), iterations)
+    }
+
+    /// The modes E and B of the maps Q and U, with `iterations` as in [`Self::analyze`].
+    pub fn analyze_polarization<T: Sample>(&self, q: &[T], u: &[T], iterations: usize) -> [Alm; 2] {
+        self.analyze_spin_from(Spin::Two, [&self.source(q), &self.source(u)], iterations)
+    }
+
+    pub(crate) fn synthesize_spin<T: Sample>(&self, spin: Spin, e: &Alm, b: &Alm) -> [Vec<T>; 2] {
+        let fold = |(m, order): (usize, &Order)| {
+            let rows = [self.row(e, m), self.row(b, m)];
+            let [q, u] = spin::to_scalars(spin, m, &order.epsilons, rows);
+            (order.fold(&q), order.fold(&u))
+        };
+        let (q, u): (Vec<_>, Vec<_>) = self.orders.par_iter().enumerate().map(fold).unzip();
+        [q, u].map(|terms| self.terms_to_map(&terms, spin))
+    }
+
+    pub(crate) fn analyze_from(&self, map: Source, iterations: usize) -> Alm {
+        let terms = self.map_to_terms(map, Spin::Zero);
+        let mut alm = Alm::zeros(self.lmax);
+        alm.par_rows_mut().zip(&self.orders).zip(terms).for_each(|((row, order), terms)| {
+            row.copy_from_slice(&order.unfold(&terms)[..row.len()]);
+        });
+        for _ in 0..iterations {
+            let fitted = self.synthesize(&alm);
+            alm.add_filtered(&self.analyze_from(&residual(map, &fitted), 0), |_| 1.0);
+        }
+        alm
+    }
+
+    pub(crate) fn analyze_spin_from(
+        &self,
+        spin: Spin,
+        maps: [Source; 2],
+        iterations: usize,
+    ) -> [Alm; 2] {
+        let [q, u] = maps.map(|map| self.map_to_terms(map, spin));
+        let [mut e, mut b] = [(); 2].map(|()| Alm::zeros(self.lmax));
+        e.par_rows_mut().zip(b.par_rows_mut()).enumerate().for_each(|(m, (e, b))| {
+            let order = &self.orders[m];
+            let scalars = [order.unfold(&q[m]), order.unfold(&u[m])];
+            spin::from_scalars(spin, m, &order.epsilons, scalars, [e, b]);
+        });
+        for _ in 0..iterations {
+            let [q, u] = self.synthesize_spin(spin, &e, &b);
+            let left: [Source; 2] = [&residual(maps[0], &q), &residual(maps[1], &u)];
+            let [more_e, more_b] = self.analyze_spin_from(spin, left, 0);
+            e.add_filtered(&more_e, |_| 1.0);
+            b.add_filtered(&more_b, |_| 1.0);
+        }
+        [e, b]
+    }
+
+    fn row<'a>(&self, alm: &'a Alm, m: usize) -> &'a [super::Complex] {
+        let row = alm.row(m);
+        &row[..row.len().min(self.lmax + 1 - m)]
+    }
+
+    fn source<T: Sample>(&self, map: &[T]) -> impl Fn(usize, &mut [f64]) + Sync {
+        assert_eq!(map.len(), self.nside.pixels(), "the map is not of nside {}", self.nside);
+        move |start, run| {
+            for (value, &pixel) in run.iter_mut().zip(&map[start..]) {
+                *value = if pixel.into().is_finite() { pixel.into() } else { 0.0 };
+            }
+        }
+    }
+
+    fn blocks(&self, size: usize) -> Vec<Block<'_>> {
+        let mut blocks = Block::split(&self.pairs, size, self.lmax + 2);
+        for mmax in blocks.iter_mut().flat_map(|block| &mut block.mmax) {
+            *mmax = self.lmax.min(*mmax);
+        }
+        blocks
+    }
+
+    /// The Legendre sums of the map over sin^spin θ. Blocks are added in a fixed order.
+    fn map_to_terms(&self, map: Source, spin: Spin) -> Vec<Vec<Parts>> {
+        let area = self.nside.pixel_area();
+        let mut terms: Vec<_> =
+            self.orders.par_iter().map(|order| vec![[0.0; 4]; order.terms()]).collect();
+        let mut table = Vec::with_capacity(ANALYSIS_BLOCK * (self.lmax + 2));
+        for block in &self.blocks(ANALYSIS_BLOCK) {
+            table.resize(block.pairs.len() * block.stride(), [0.0; 4]);
+            let rings = table.par_chunks_mut(block.stride()).zip(block.pairs).zip(&block.mmax);
+            rings.with_min_len(8).for_each_init(RingFft::default, |fft, ((row, pair), &mmax)| {
+                fft.north.resize(pair.len, 0.0);
+                fft.south.resize(pair.len, 0.0);
+                map(pair.north, &mut fft.north);
+                match pair.south {
+                    Some(start) => map(start, &mut fft.south),
+                    None => fft.south.fill(0.0),
+                }
+                fft.analyze(pair, area / pair.sin.powi(spin as i32), &mut row[..=mmax]);
+            });
+            let orders = terms[..block.orders()].par_iter_mut().zip(&self.orders);
+            orders.with_max_len(16).for_each(|(terms, order)| {
+                Arch::new().dispatch(Analysis { order, block, table: &table, terms });
+            });
+        }
+        terms
+    }
+
+    /// The adjoint of [`Self::map_to_terms`], without the pixel area.
+    fn terms_to_map<T: Sample>(&self, terms: &[Vec<Parts>], spin: Spin) -> Vec<T> {
+        let mut map = vec![T::default(); self.nside.pixels()];
+        let mut rest = map.as_mut_slice();
+        let mut jobs = Vec::new();
+        for block in self.blocks(SYNTHESIS_BLOCK) {
+            let rings = block.pairs.iter().map(|pair| {
+                let north = rest.split_off_mut(..pair.len).unwrap_or_default();
+                let south = pair.south.and_then(|_| rest.split_off_mut(rest.len() - pair.len..));
+                (north, south.unwrap_or_default())
+            });
+            let rings: Vec<_> = rings.collect();
+            jobs.push((block, rings));
+        }
+        let buffers = || (RingFft::default(), Vec::new());
+        jobs.into_par_iter().for_each_init(buffers, |(fft, table), (block, rings)| {
+            table.resize(block.pairs.len() * block.stride(), [0.0; 4]);
+            for (order, terms) in self.orders[..block.orders()].iter().zip(terms) {
+                Arch::new().dispatch(Synthesis { order, block: &block, terms, table });
+            }
+            for (ring, (north, south)) in rings.into_iter().enumerate() {
+                let pair = &block.pairs[ring];
+                let row = &table[ring * block.stride()..][..=block.mmax[ring]];
+                let values = fft.synthesize(pair, pair.sin.powi(-(spin as i32)), row);
+                north.iter_mut().zip(values.clone()).for_each(|(to, v)| *to = T::nearest(v.0));
+                south.iter_mut().zip(values).for_each(|(to, v)| *to = T::nearest(v.1));
+            }
+        });
+        map
+    }
+}
+
+fn residual(map: Source, fitted: &[f64]) -> impl Fn(usize, &mut [f64]) + Sync {
+    move |start, run| {
+        map(start, run);
+        run.iter_mut().zip(&fitted[start..]).for_each(|(value, fitted)| *value -= fitted);
+    }
+}

@@ -1,0 +1,14 @@
+//! Power spectra: bins, theory curves and full-sky bandpowers.
+
+mod bins;
+mod pair;
+mod theory;
+
+pub use bins::Bins;
+pub use pair::{Mode, Pair};
+pub use theory::{Curve, Theory};
+
+/// The factor ℓ(ℓ+1)/2π that turns C_ℓ into D_ℓ.
+pub fn dl_per_cl(ell: f64) -> f64 {
+    ell * (ell + 1.0) / std::f64::consts::TAU
+}

@@ -1,0 +1,189 @@
+//! Text tables of numbers, such as beams and spectra, as programs and spreadsheets save them.
+
+use std::io::Read;
+use std::path::Path;
+
+use crate::{Error, Result};
+
+/// Ten times a spectrum file of twenty columns up to ℓ = 20,000.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// Columns of equal length, with at least one row.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Table {
+    /// The lines above the numbers.
+    pub preamble: Vec<String>,
+    /// Each column's name in lower case, letters and digits only; or none at all.
+    pub names: Vec<String>,
+    pub columns: Vec<Vec<f64>>,
+}
+
+impl Table {
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|cause| Error::read(path, cause))?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(Error::file(path, "is over 64 MiB; give a table with a row for each ℓ"));
+        }
+        Self::parse(&String::from_utf8_lossy(&bytes)).map_err(|error| error.in_file(path))
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let mut table = Self { preamble: Vec::new(), names: Vec::new(), columns: Vec::new() };
+        for (index, line) in text.split(['\n', '\r']).enumerate() {
+            let cells = cells(line.split('#').next().unwrap_or_default());
+            let starts_with_number = cells.first().is_some_and(|cell| number(cell).is_some());
+            let words = cells.iter().filter(|cell| number(cell).is_none()).count();
+            if table.columns.is_empty() && (!starts_with_number || 2 * words > cells.len()) {
+                table.preamble.push(line.into());
+            } else if !cells.is_empty() {
+                let at_line = |problem| Error::invalid(format!("line {}: {problem}", index + 1));
+                table.push_row(&cells).map_err(at_line)?;
+            }
+        }
+        if table.columns.is_empty() {
+            return Err(Error::invalid("holds no rows of numbers; give a table as UTF-8 text"));
+        }
+        let mut headers = table.preamble.iter().rev().map(|line| names(line));
+        let header = headers.find(|names| !names.is_empty());
+        table.names = header.filter(|names| names.len() == table.columns.len()).unwrap_or_default();
+        Ok(table)
+    }
+
+    fn push_row(&mut self, cells: &[String]) -> Result<(), String> {
+        if self.columns.is_empty() {
+            self.columns.resize(cells.len(), Vec::new());
+        }
+        let width = self.columns.len();
+        for (column, cell) in self.columns.iter_mut().zip(cells) {
+            let value = number(cell).filter(|value| value.is_finite());
+            column.push(value.ok_or_else(|| {
+                format!("{cell:?} is not a finite number; correct it, or start the line with #")
+            })?);
+        }
+        if cells.len() != width {
+            let found = cells.len();
+            return Err(format!("has {found} values where the first row has {width}; correct it"));
+        }
+        Ok(())
+    }
+
+    /// The first column with one of these names.
+    pub fn position(&self, names: &[&str]) -> Option<usize> {
+        self.names.iter().position(|name| names.contains(&name.as_str()))
+    }
+
+    /// Takes out the column of ℓ (the one so named, or else the first) and sorts the rows by it.
+    /// A lone column is taken to start at ℓ = 0.
+    pub fn split_multipoles(mut self) -> Result<(Vec<f64>, Self)> {
+        let rows = self.columns[0].len();
+        if self.columns.len() == 1 {
+            return Ok(((0..rows).map(|ell| ell as f64).collect(), self));
+        }
+        let position = self.position(&["l", "ell", "ℓ", "multipole", "leff"]).unwrap_or(0);
+        let unsorted = self.columns.remove(position);
+        if !self.names.is_empty() {
+            self.names.remove(position);
+        }
+        let mut order: Vec<usize> = (0..rows).collect();
+        order.sort_by(|&a, &b| unsorted[a].total_cmp(&unsorted[b]));
+        let sorted = |column: &[f64]| order.iter().map(|&row| column[row]).collect::<Vec<_>>();
+        let ells = sorted(&unsorted);
+        self.columns.iter_mut().for_each(|column| *column = sorted(column));
+        match ells.windows(2).find(|pair| pair[0] < 0.0 || pair[1] - pair[0] < 1.0) {
+            None => Ok((ells, self)),
+            Some(pair) => Err(Error::invalid(format!(
+                "has rows at ℓ = {} and ℓ = {}; give the multipole in the first column, once each",
+                pair[0], pair[1]
+            ))),
+        }
+    }
+}
+
+/// The line through the points (`xs`, `ys`) at `x`: level before the first, and none after the last.
+pub(crate) fn interpolate(xs: &[f64], ys: &[f64], x: f64) -> Option<f64> {
+    let above = xs.partition_point(|&known| known < x);
+    let (&x1, &y1) = xs.get(above).zip(ys.get(above))?;
+    let Some(below) = above.checked_sub(1) else { return Some(y1) };
+    Some(y1 + (ys[below] - y1) * (x1 - x) / (x1 - xs[below]))
+}
+
+/// Splits a line. A comma separates cells unless something else does; then it is a decimal mark.
+fn cells(line: &str) -> Vec<String> {
+    let delimited = |delimiter: char| {
+        let mut quoted = false;
+        let cells = line.split(move |c| {
+            quoted ^= c == '"';
+            c == delimiter && !quoted
+        });
+        cells.map(|cell| cell.trim().trim_matches(['"', '\'']).trim().to_owned()).collect()
+    };
+    let spaced_numbers = |cell: &String| {
+        cell.contains(char::is_whitespace) && cell.split_whitespace().all(|w| number(w).is_some())
+    };
+    let found = [';', '|', ','].into_iter().filter(|&delimiter| line.contains(delimiter));
+    let mut cells: Vec<String> = (found.map(delimited))
+        .find(|cells: &Vec<String>| !cells.iter().any(spaced_numbers))
+        .unwrap_or_else(|| line.split_whitespace().map(|w| w.trim_matches('"').into()).collect());
+    // Spreadsheets pad a table with empty columns; an empty cell inside it stays an error.
+    let filled = |cell: &String| !cell.is_empty();
+    cells.truncate(cells.iter().rposition(filled).map_or(0, |last| last + 1));
+    cells.drain(..cells.iter().position(filled).unwrap_or(0));
+    cells
+}
+
+fn number(cell: &str) -> Option<f64> {
+    // Fortran writes 1.0D+03, and word processors a typographic minus.
+    let plain = || cell.replace(',', ".").replace(['D', 'd'], "e").replace('−', "-");
+    cell.parse().or_else(|_| plain().parse()).ok()
+}
+
+/// The names in a header line, without any units in brackets.
+fn names(line: &str) -> Vec<String> {
+    let plain = |cell: &String| {
+        let name = cell.split(['[', '(']).next().unwrap_or_default().to_lowercase();
+        name.chars().filter(|c| c.is_alphanumeric()).collect::<String>()
+    };
+    let cells = cells(line.trim_start_matches(['#', '%', '!', ' ']));
+    cells.iter().map(plain).filter(|name| !name.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_reads_the_same_however_it_was_saved() {
+        for text in [
+            "# l b_l\n0 1\n1 0.5\n",
+            "\u{feff}L,B_L\r\n0,1\r\n\r\n1,0.5",
+            "9 year beam of K1\n\nl;b_l;\n0;1,0;\n;;\n1;0,5;\n",
+            "l\tb_l [1]\r0\t1\r1\t0,5\r",
+            "\"l\",\"b_l\"\n\"0\",\"1\"\n\"1\",\"0,5\"\n",
+            "% l, b_l\n 0.0e0 , 1D0 # the monopole\n 1 , 5.0D-01\n# end\n",
+            "b_l l\n0.5 1\n1 0\n",
+        ] {
+            let (ells, table) = Table::parse(text).unwrap().split_multipoles().unwrap();
+            assert_eq!((ells, table.columns), (vec![0.0, 1.0], vec![vec![1.0, 0.5]]), "{text:?}");
+            assert_eq!(table.names, ["bl"], "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_damaged_table_is_refused_with_its_cause() {
+        for (text, cause) in [
+            ("0 1\n1 O.5\n", "line 2: \"O.5\""),
+            ("0 1\n1 nan\n", "line 2: \"nan\""),
+            ("0 1 3\n1 2\n", "line 2: has 2 values"),
+            ("0,1,3\n1,,2\n", "line 2: \"\""),
+            ("0 1\n0 1\n", "once each"),
+            ("l b_l\n", "no rows"),
+        ] {
+            let error = Table::parse(text).and_then(Table::split_multipoles).unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+    }
+}
