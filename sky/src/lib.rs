@@ -3,6 +3,7 @@
 pub mod flat;
 pub mod simulate;
 
+pub mod channels;
 mod error;
 pub mod fits;
 pub mod harmonics;

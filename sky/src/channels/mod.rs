@@ -1,0 +1,162 @@
+//! What a patch network is shown, and how its answer becomes Q and U again.
+//!
+//! Training and cleaning both come through here. It uses only basic IEEE operations and `libm`, in
+//! a fixed order.
+
+mod combined;
+mod smoothing;
+#[cfg(test)]
+mod tests;
+
+use ndarray::{Array2, Array3, Array4, ArrayView3, ArrayView4, Axis, Zip, s};
+use serde::{Deserialize, Serialize};
+
+use self::combined::Combiner;
+pub use self::combined::SMOOTHED_MAP;
+
+/// A way to turn a patch of maps into a network's inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Encoding {
+    /// One run on 16 channels in µK, made from the noise-weighted mean of the bands. Multiplying
+    /// the maps and their noise by a factor multiplies every channel by it.
+    Combined,
+    /// One run for Q and one for U, each band scaled to `[0, 1]` by its own extremes, as in CENN.
+    MinMax,
+}
+
+impl Encoding {
+    /// The runs of the network that one patch takes.
+    pub fn runs(self) -> usize {
+        match self {
+            Self::Combined => 1,
+            Self::MinMax => 2,
+        }
+    }
+
+    /// The network's input channels.
+    pub fn inputs(self, bands: usize) -> usize {
+        match self {
+            Self::Combined => combined::CHANNELS,
+            Self::MinMax => bands,
+        }
+    }
+
+    /// The network's output channels.
+    pub fn outputs(self) -> usize {
+        2 / self.runs()
+    }
+}
+
+/// The frequency and beam of a map.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Channel {
+    /// The reference frequency.
+    pub ghz: f64,
+    /// The Gaussian beam's full width at half maximum.
+    pub fwhm_arcmin: f64,
+}
+
+/// An [`Encoding`] made ready for one set of bands.
+#[derive(Clone, Debug)]
+pub struct Encoder(Method);
+
+#[derive(Clone, Debug)]
+enum Method {
+    Combined(Combiner),
+    /// The answer is scaled like the band nearest to it in frequency.
+    MinMax {
+        nearest: usize,
+    },
+}
+
+/// One patch, ready for the network.
+#[derive(Clone, Debug)]
+pub struct Encoded {
+    /// `[run, channel, row, column]`.
+    pub inputs: Array4<f32>,
+    /// How well each pixel is observed, from 0 to 1.
+    pub coverage: Array2<f32>,
+    /// For Q and for U, the values in µK that an output of 0 and a step of 1 stand for.
+    scales: [(f32, f32); 2],
+}
+
+impl Encoder {
+    /// `bands` describes the maps as they will be given, smoothed or not.
+    pub fn new(encoding: Encoding, bands: &[Channel], target: Channel, pixel_arcmin: f64) -> Self {
+        Self(match encoding {
+            Encoding::Combined => Method::Combined(Combiner::new(bands, target, pixel_arcmin)),
+            Encoding::MinMax => {
+                let gap = |band: usize| (bands[band].ghz - target.ghz).abs();
+                let nearest = (0..bands.len()).min_by(|&a, &b| gap(a).total_cmp(&gap(b)));
+                Method::MinMax { nearest: nearest.unwrap_or(0) }
+            }
+        })
+    }
+
+    /// Takes maps as `[band, Q or U, row, column]` in µK_CMB, and the inverse variances of their
+    /// pixels as `[band, row, column]`. A map may hold anything where its weight is 0.
+    pub fn encode(&self, maps: ArrayView4<f32>, weights: ArrayView3<f32>) -> Encoded {
+        match &self.0 {
+            Method::Combined(combiner) => {
+                let (channels, coverage) = combiner.channels(maps, weights);
+                Encoded { inputs: channels.insert_axis(Axis(0)), coverage, scales: [(0.0, 1.0); 2] }
+            }
+            &Method::MinMax { nearest } => min_max(maps, weights, nearest),
+        }
+    }
+}
+
+impl Encoded {
+    /// Q and U as `[Q or U, row, column]` in µK_CMB, from the outputs of all runs.
+    ///
+    /// # Panics
+    ///
+    /// Unless there are two values for each pixel.
+    pub fn decode(&self, outputs: &[f32]) -> Array3<f32> {
+        let (rows, columns) = self.coverage.dim();
+        let mut maps = Array3::from_shape_vec((2, rows, columns), outputs.to_vec())
+            .expect("the network gives Q and U at each pixel");
+        for (mut map, (zero, step)) in maps.outer_iter_mut().zip(self.scales) {
+            map.mapv_inplace(|output| zero + step * output);
+        }
+        maps
+    }
+
+    /// The outputs that [`Encoded::decode`] would turn into `maps`, as `[run, channel, row, column]`.
+    pub fn targets(&self, maps: ArrayView3<f32>) -> Array4<f32> {
+        let (runs, _, rows, columns) = self.inputs.dim();
+        Array4::from_shape_fn((runs, 2 / runs, rows, columns), |(run, channel, row, column)| {
+            let (zero, step) = self.scales[run + channel];
+            if step > 0.0 { (maps[[run + channel, row, column]] - zero) / step } else { 0.0 }
+        })
+    }
+}
+
+fn min_max(maps: ArrayView4<f32>, weights: ArrayView3<f32>, nearest: usize) -> Encoded {
+    let (bands, _, rows, columns) = maps.dim();
+    let mut inputs = Array4::zeros((2, bands, rows, columns));
+    let mut scales = [(0.0, 0.0); 2];
+    for (band, weights) in weights.outer_iter().enumerate() {
+        for (stokes, map) in maps.index_axis(Axis(0), band).outer_iter().enumerate() {
+            let extremes = |(low, high): (f32, f32), &value: &f32, &weight: &f32| match weight > 0.0
+            {
+                true => (low.min(value), high.max(value)),
+                false => (low, high),
+            };
+            let (low, high) = Zip::from(map).and(weights).fold((f32::MAX, f32::MIN), extremes);
+            let (low, span) = if high >= low { (low, high - low) } else { (0.0, 0.0) };
+            // Unobserved pixels get the middle of the range, which disturbs their neighbours least.
+            Zip::from(inputs.slice_mut(s![stokes, band, .., ..])).and(map).and(weights).for_each(
+                |input, &value, &weight| {
+                    *input = if weight > 0.0 && span > 0.0 { (value - low) / span } else { 0.5 };
+                },
+            );
+            if band == nearest {
+                scales[stokes] = (low, span);
+            }
+        }
+    }
+    let coverage = weights.index_axis(Axis(0), nearest).mapv(|weight| f32::from(weight > 0.0));
+    Encoded { inputs, coverage, scales }
+}
