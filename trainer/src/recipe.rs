@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use sky::Instrument;
 
 use crate::patch::PatchRecipe;
 use crate::pixel::PixelRecipe;
@@ -20,7 +21,17 @@ macro_rules! recipes {
 }
 
 /// The built-in recipes' names and texts.
-pub const BUILT_IN: &[(&str, &str)] = recipes![];
+pub const BUILT_IN: &[(&str, &str)] = recipes![
+    "wmap-t",
+    "wmap-p",
+    "wmap-synchrotron",
+    "wmap-dust",
+    "wmap-paper-2comp",
+    "wmap-paper-spin",
+    "wmap-paper-steep",
+    "wmap-paper-removal",
+    "wmap-paper-nn-temp",
+];
 
 /// A recipe that cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -135,6 +146,18 @@ impl Recipe {
         };
         let kind = kind.map_err(invalid)?;
         Ok(Self { name, description, instrument, seed, kind, text: text.to_owned(), path: None })
+    }
+
+    /// The instrument's file, unless the instrument is built in.
+    pub fn instrument_path(&self) -> Option<PathBuf> {
+        let mut built_in = sky::instrument::BUILT_IN.iter();
+        let is_built_in = built_in.any(|(name, _)| name.eq_ignore_ascii_case(&self.instrument));
+        (!is_built_in).then(|| self.resolve(&self.instrument))
+    }
+
+    /// Reads the instrument.
+    pub fn load_instrument(&self) -> sky::Result<Instrument> {
+        Instrument::load(self.instrument_path().unwrap_or_else(|| self.instrument.clone().into()))
     }
 
     /// A path that the recipe names, taken from the recipe's own folder.
