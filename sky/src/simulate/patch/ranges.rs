@@ -110,6 +110,8 @@ ranges! {
     dust: draw_log(1e-4, 0.5) in 0.0..=1e6;
     /// Polarized AME at 22.8 GHz over polarized dust at 353 GHz, both in µK_RJ.
     ame: draw(0.0, 0.4) in 0.0..=100.0;
+    /// A factor on the widths of all beams, the target's too: a projection stretches them.
+    stretch: draw(1.0, 1.04) in 0.5..=2.0;
     /// A factor on the instrument's noise rms (log-uniform).
     noise: draw_log(0.5, 2.0) in 1e-6..=1e3;
     /// The rms of the logarithm of a further factor for each band.
@@ -140,6 +142,7 @@ impl PatchRanges {
             curvature: zero,
             modulation: zero,
             dust: zero,
+            stretch: one,
             noise: one,
             band_scatter: zero,
             unevenness: zero,

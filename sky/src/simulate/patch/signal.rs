@@ -11,19 +11,11 @@ use crate::simulate::{CmbSpectrum, Law, SourceCounts, Stream, beam_sigma};
 use crate::units::cmb_per_rj;
 use crate::{Band, Instrument};
 
-/// A Gaussian beam followed by a square pixel.
-struct Beam {
-    sigma: f64,
-    filter: Array2<f64>,
-}
-
 /// What does not change from patch to patch.
 pub struct Signal {
     geometry: PatchGeometry,
     canvas: Canvas,
-    /// Each band with its native and its smoothed beam.
-    bands: Vec<(Band, [Beam; 2])>,
-    target: Beam,
+    bands: Vec<Band>,
     /// √C_ℓ of E and B.
     cmb: Option<Array2<[f64; 2]>>,
     dust: Array2<[f64; 2]>,
@@ -44,16 +36,6 @@ impl Signal {
         sources: SourceCounts,
     ) -> Self {
         let canvas = Canvas::new(geometry.size, geometry.pixel_arcmin, 0.5);
-        let pixel = canvas.grid().dx;
-        let beam = |fwhm_arcmin, pixel| {
-            let sigma = beam_sigma(fwhm_arcmin);
-            Beam { sigma, filter: canvas.separable(|k| window(k, sigma, pixel)) }
-        };
-        let beams = |band: &Band| {
-            let widths = [band.fwhm_arcmin, band.fwhm_arcmin.max(geometry.target_beam_arcmin)];
-            (band.clone(), widths.map(|fwhm| beam(fwhm, pixel)))
-        };
-        let target_pixel = if geometry.target_pixel_window { pixel } else { 0.0 };
         let cmb = cmb.then(CmbSpectrum::built_in).map(|spectrum| {
             canvas.modes.map(|mode| [1, 2].map(|which| spectrum.at(mode.ell)[which].sqrt()))
         });
@@ -61,8 +43,7 @@ impl Signal {
         let dust = canvas.modes.map(|mode| (mode.ell.max(10.0) / 80.0).powf(-1.21));
         Self {
             geometry,
-            bands: instrument.bands.iter().map(beams).collect(),
-            target: beam(geometry.target_beam_arcmin, target_pixel),
+            bands: instrument.bands.clone(),
             cmb,
             dust: dust.mapv(|e| [e, e / SQRT_2]),
             sources,
@@ -77,7 +58,9 @@ impl Signal {
         stream: &Stream,
     ) -> (Vec<Array3<f64>>, Array3<f64>) {
         let mut layers = self.synchrotron(drawn, stream);
-        let truth = self.observe(layers[0].modes.clone(), &self.target);
+        let target = beam_sigma(self.geometry.target_beam_arcmin * drawn.stretch);
+        let truth =
+            self.observe(layers[0].modes.clone(), target, self.geometry.target_pixel_window);
         if drawn.dust > 0.0 {
             let dust = Law::Dust { index: 1.54, kelvin: 20.0 };
             let ame = Law::Ame { peak_ghz: stream.named("ame").uniform(17.0, 30.0) };
@@ -93,7 +76,7 @@ impl Signal {
             let modes = self.canvas.polarized(&mut stream.named("cmb"), cmb);
             layers.push(Layer { modes, scales: self.scales(|_| 1.0) });
         }
-        let observe = |(index, (_, beams)): (usize, &(Band, [Beam; 2]))| {
+        let observe = |(index, band)| {
             let mixed = [0, 1].map(|stokes| {
                 let mut sum = Modes::zeros(self.canvas.modes.dim());
                 for layer in &layers {
@@ -102,21 +85,30 @@ impl Signal {
                 }
                 sum
             });
-            self.observe(mixed, &beams[usize::from(drawn.smoothed)])
+            self.observe(mixed, self.sigma(band, drawn), true)
         };
         let mut maps: Vec<_> = self.bands.iter().enumerate().map(observe).collect();
-        self.add_sources(&mut maps, drawn.smoothed, &mut stream.named("sources"));
+        self.add_sources(&mut maps, drawn, &mut stream.named("sources"));
         (maps, truth)
     }
 
     fn scales(&self, scale: impl Fn(&Band) -> f64) -> Vec<f64> {
-        self.bands.iter().map(|(band, _)| scale(band)).collect()
+        self.bands.iter().map(scale).collect()
     }
 
-    fn observe(&self, modes: [Modes; 2], beam: &Beam) -> Array3<f64> {
+    /// The rms width of a band's beam, in radians.
+    fn sigma(&self, band: &Band, drawn: &PatchParameters) -> f64 {
+        let least = if drawn.smoothed { self.geometry.target_beam_arcmin } else { 0.0 };
+        beam_sigma(band.fwhm_arcmin.max(least) * drawn.stretch)
+    }
+
+    /// The patch through a Gaussian beam, `averaged` over each pixel or sampled at its centre.
+    fn observe(&self, modes: [Modes; 2], sigma: f64, averaged: bool) -> Array3<f64> {
+        let pixel = if averaged { self.canvas.grid().dx } else { 0.0 };
+        let filter = self.canvas.separable(|k| window(k, sigma, pixel));
         let mut image = Array3::zeros((2, self.geometry.size, self.geometry.size));
         for (mut modes, mut plane) in modes.into_iter().zip(image.outer_iter_mut()) {
-            modes.zip_mut_with(&beam.filter, |mode, filter| *mode *= filter);
+            modes.zip_mut_with(&filter, |mode, filter| *mode *= filter);
             plane.assign(&self.canvas.cut(self.canvas.fft.inverse(modes)));
         }
         image
@@ -199,14 +191,14 @@ impl Signal {
         field * (1.0 / mean_square.sqrt())
     }
 
-    fn add_sources(&self, maps: &mut [Array3<f64>], smoothed: bool, stream: &mut Stream) {
+    fn add_sources(&self, maps: &mut [Array3<f64>], drawn: &PatchParameters, stream: &mut Stream) {
         let (size, grid) = (self.geometry.size as f64, self.canvas.grid());
         for _ in 0..stream.count(self.sources.density() * size * size * grid.pixel_area()) {
             let source = self.sources.draw(stream);
             let centre = [stream.uniform(0.0, size), stream.uniform(0.0, size)];
-            for ((band, beams), map) in self.bands.iter().zip(&mut *maps) {
+            for (band, map) in self.bands.iter().zip(&mut *maps) {
                 let total = source.strength(band) / grid.pixel_area();
-                let sigma = beams[usize::from(smoothed)].sigma / grid.dx;
+                let sigma = self.sigma(band, drawn) / grid.dx;
                 add_gaussian(map.view_mut(), centre, sigma, source.polarization.map(|p| p * total));
             }
         }
