@@ -4,7 +4,9 @@ pub mod card;
 pub mod cli;
 mod error;
 pub mod output;
+pub mod plot;
 mod progress;
+pub mod table;
 
 pub use card::Card;
 pub use error::{Error, Result};
