@@ -137,7 +137,7 @@ fn slips_in_a_recipe_are_named() {
         ("format = 1", "format = 2\nnovelty = 1", "update Skysieve"),
         ("name = \"wmap-dust\"", "name = \"../up\"", "names files"),
         ("hidden", "hiden", "unknown field `hiden`"),
-        ("index", "indx", "unknown field `indx`"),
+        ("index", "indx", "unexpected keys in table: indx"),
         ("rayleigh", "raleigh", "unknown variant `raleigh`"),
         ("\"leaky_relu\"", "\"tanh\"", "scale_free needs"),
         ("component = \"dust\"", "component = \"dusk\"", "no sky has a component \"dusk\""),
