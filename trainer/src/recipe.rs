@@ -31,6 +31,8 @@ pub const BUILT_IN: &[(&str, &str)] = recipes![
     "wmap-paper-steep",
     "wmap-paper-removal",
     "wmap-paper-nn-temp",
+    "quijote",
+    "cenn",
 ];
 
 /// A recipe that cannot be used.

@@ -1,15 +1,71 @@
-//! Patch networks.
+//! Convolutional networks that recover polarized synchrotron from flat patches.
+//!
+//! A [`Problem`] presents a [`PatchRecipe`]'s patches to [`fit`](crate::fit::fit).
 
-use serde::Deserialize;
+mod network;
+mod problem;
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+use sky::channels::Channel;
+use sky::simulate::{PatchGeometry, PatchRanges};
+
+pub use self::network::Network;
+pub use self::problem::Problem;
+use crate::fit::Settings;
+
+/// The most pixels along a patch's side.
+const MAX_SIZE: usize = 1024;
 
 /// A recipe's `[patch]` table.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct PatchRecipe {}
+pub struct PatchRecipe {
+    /// Pixels along a side.
+    pub size: usize,
+    /// A pixel's width.
+    pub pixel_arcmin: f64,
+    /// The frequency of the synchrotron that the network gives.
+    pub target_ghz: f64,
+    /// The FWHM of its Gaussian beam.
+    pub target_beam_arcmin: f64,
+    /// One of the instrument's presets, in place of its usual noise.
+    pub noise_preset: Option<String>,
+    /// The network's layers.
+    pub network: Network,
+    /// What simulated patches are drawn from.
+    #[serde(default)]
+    pub ranges: PatchRanges,
+    /// The optimizer and its schedule.
+    pub training: Settings,
+}
 
 impl PatchRecipe {
+    /// What the network gives.
+    pub fn target(&self) -> Channel {
+        Channel { ghz: self.target_ghz, fwhm_arcmin: self.target_beam_arcmin }
+    }
+
+    /// The patches to simulate. The truth is sampled at pixel centres, so that interpolating the
+    /// network's output back onto the sphere gives the target's beam and no more.
+    pub fn geometry(&self) -> PatchGeometry {
+        let Self { size, pixel_arcmin, target_ghz, target_beam_arcmin, .. } = *self;
+        let target_pixel_window = false;
+        PatchGeometry { size, pixel_arcmin, target_ghz, target_beam_arcmin, target_pixel_window }
+    }
+
     /// Refuses values that make no sense, naming the key.
     pub(crate) fn check(&self) -> Result<(), String> {
-        Ok(())
+        self.network.check().map_err(|cause| format!("patch.network: {cause}"))?;
+        let (size, multiple) = (self.size, 1 << self.network.depth());
+        if !(16..=MAX_SIZE).contains(&size) || size % multiple != 0 {
+            return Err(format!(
+                "patch.size is {size}; it must be from 16 to {MAX_SIZE}, and a multiple of \
+                 {multiple} for a network of this depth"
+            ));
+        }
+        self.ranges.check().map_err(|cause| format!("patch.ranges: {cause}"))?;
+        self.training.check()
     }
 }
