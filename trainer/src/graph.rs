@@ -256,6 +256,26 @@ impl Graph {
         self.shape(self.output())
     }
 
+    /// The network whose output is `output`, without the nodes that this does not need.
+    pub fn ending_at(&self, output: NodeId) -> Self {
+        let mut needed = vec![false; output + 1];
+        needed[output] = true;
+        for id in (0..=output).rev() {
+            if needed[id] {
+                self.nodes[id].inputs.iter().for_each(|&input| needed[input] = true);
+            }
+        }
+        let kept: Vec<NodeId> = (0..=output).filter(|&id| needed[id]).collect();
+        let renumbered = |&id: &NodeId| {
+            let mut node = self.nodes[id].clone();
+            for input in &mut node.inputs {
+                *input = kept.partition_point(|other| other < input);
+            }
+            node
+        };
+        Self { nodes: kept.iter().map(renumbered).collect(), ..*self }
+    }
+
     /// The number of weights and biases in dense and convolution nodes.
     pub fn parameters(&self) -> usize {
         let count = |node: &Node| match &node.op {

@@ -4,6 +4,7 @@ pub mod fit;
 pub mod graph;
 pub mod init;
 mod network;
+pub mod onnx;
 pub mod patch;
 pub mod pixel;
 pub mod recipe;
