@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use self::combined::Combiner;
 pub use self::combined::SMOOTHED_MAP;
+use crate::patch::Sampling;
 
 /// A way to turn a patch of maps into a network's inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +32,14 @@ impl Encoding {
         match self {
             Self::Combined => 1,
             Self::MinMax => 2,
+        }
+    }
+
+    /// How HEALPix maps are cut for it. CENN's authors take the nearest pixel.
+    pub fn sampling(self) -> Sampling {
+        match self {
+            Self::Combined => Sampling::Average,
+            Self::MinMax => Sampling::Nearest,
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A [`Problem`] presents a [`PatchRecipe`]'s patches to [`fit`](crate::fit::fit).
 
+mod maps;
 mod network;
 mod problem;
 #[cfg(test)]
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use sky::channels::Channel;
 use sky::simulate::{PatchGeometry, PatchRanges};
 
+pub use self::maps::SkyFiles;
 pub use self::network::Network;
 pub use self::problem::Problem;
 use crate::fit::Settings;
@@ -37,6 +39,9 @@ pub struct PatchRecipe {
     /// What simulated patches are drawn from.
     #[serde(default)]
     pub ranges: PatchRanges,
+    /// The user's own skies. If there are any, patches are cut from them and none is simulated.
+    #[serde(default, rename = "sky")]
+    pub skies: Vec<SkyFiles>,
     /// The optimizer and its schedule.
     pub training: Settings,
 }
@@ -66,6 +71,22 @@ impl PatchRecipe {
             ));
         }
         self.ranges.check().map_err(|cause| format!("patch.ranges: {cause}"))?;
+        self.check_skies()?;
         self.training.check()
+    }
+
+    fn check_skies(&self) -> Result<(), String> {
+        let validating = self.skies.iter().filter(|sky| sky.validation).count();
+        if self.skies.is_empty() {
+            Ok(())
+        } else if validating == 0 || validating == self.skies.len() {
+            Err("a network can learn one sky by heart, so it needs a [[patch.sky]] with \
+                 validation = true and another without"
+                .into())
+        } else if self.ranges != PatchRanges::default() {
+            Err("[patch.ranges] has no effect on the maps of [[patch.sky]]; remove one".into())
+        } else {
+            Ok(())
+        }
     }
 }

@@ -1,15 +1,19 @@
 //! Patches in the form that training needs.
 
+use std::hash::Hasher;
 use std::ops::Range;
 
-use ndarray::{Array2, Array4, ArrayView3, Axis, Slice, Zip, concatenate, s};
-use sky::Instrument;
+use ndarray::{Array2, Array3, Array4, ArrayView3, Axis, Slice, Zip, concatenate, s};
 use sky::channels::{Channel, Encoded, Encoder, Encoding, SMOOTHED_MAP};
-use sky::simulate::PatchSimulator;
+use sky::simulate::{PatchSimulator, Stream};
+use sky::{Error, Instrument};
+use twox_hash::XxHash64;
 
 use super::PatchRecipe;
+use super::maps::Sky;
 use crate::fit::{Batch, Source, Split};
 use crate::graph::{Graph, GraphError};
+use crate::recipe::{Kind, Recipe};
 
 /// Validation patches are numbered from here, far beyond any training patch.
 const FIRST_VALIDATION_PATCH: u64 = 1 << 62;
@@ -21,28 +25,59 @@ pub struct Problem {
     recipe: PatchRecipe,
     instrument: Instrument,
     seed: u64,
-    simulator: PatchSimulator,
-    /// For maps at their own beams, and for maps smoothed to the target's.
-    encoders: [Encoder; 2],
+    patches: Patches,
+    /// What the recipe's text says of the patches.
+    written: String,
+}
+
+enum Patches {
+    /// With one encoder for maps at their own beams, and one for maps smoothed to the target's.
+    Simulated(Box<PatchSimulator>, Box<[Encoder; 2]>),
+    Cut {
+        training: Vec<Sky>,
+        validation: Vec<Sky>,
+    },
 }
 
 impl Problem {
-    /// Plans the simulations.
-    pub fn new(recipe: &PatchRecipe, instrument: &Instrument, seed: u64) -> sky::Result<Self> {
-        let instrument = match &recipe.noise_preset {
-            Some(preset) => instrument.clone().with_noise_preset(preset)?,
-            None => instrument.clone(),
+    /// Plans the recipe's simulations, or reads its maps.
+    pub fn new(whole: &Recipe) -> sky::Result<Self> {
+        let Kind::Patch(recipe) = &whole.kind else {
+            return Err(Error::invalid(format!("{} is not a patch recipe", whole.name)));
         };
-        let simulator = PatchSimulator::new(&instrument, recipe.geometry(), recipe.ranges.clone())?;
-        let encoders = [0.0, recipe.target_beam_arcmin].map(|least: f64| {
-            let channel = |band: &sky::Band| Channel {
-                ghz: band.ghz,
-                fwhm_arcmin: band.fwhm_arcmin.max(least),
+        let mut instrument = whole.load_instrument()?;
+        if let Some(preset) = &recipe.noise_preset {
+            instrument = instrument.with_noise_preset(preset)?;
+        }
+        let patches = if recipe.skies.is_empty() {
+            simulated(recipe, &instrument)?
+        } else {
+            let read = |validation: bool| {
+                let files = recipe.skies.iter().filter(|sky| sky.validation == validation);
+                files
+                    .map(|files| Sky::read(files, |path| whole.resolve(path), recipe, &instrument))
+                    .collect::<sky::Result<_>>()
             };
-            let bands: Vec<Channel> = instrument.bands.iter().map(channel).collect();
-            Encoder::new(recipe.network.encoding(), &bands, recipe.target(), recipe.pixel_arcmin)
-        });
-        Ok(Self { recipe: recipe.clone(), instrument, seed, simulator, encoders })
+            Patches::Cut { training: read(false)?, validation: read(true)? }
+        };
+        // The text and not the parsed ranges, which later releases may add to.
+        let tables: toml::Table = toml::from_str(&whole.text).unwrap_or_default();
+        let mut written = tables.get("patch").and_then(|table| table.as_table()).cloned();
+        written
+            .iter_mut()
+            .for_each(|table| table.retain(|key, _| !["training", "sky"].contains(&key)));
+        let written = serde_json::to_string(&written).expect("TOML fits into JSON");
+        Ok(Self { recipe: (**recipe).clone(), instrument, seed: whole.seed, patches, written })
+    }
+
+    /// The recipe's `[patch]` table.
+    pub fn recipe(&self) -> &PatchRecipe {
+        &self.recipe
+    }
+
+    /// The instrument, with the recipe's noise.
+    pub fn instrument(&self) -> &Instrument {
+        &self.instrument
     }
 
     /// The graph to train, with its first weights.
@@ -57,9 +92,16 @@ impl Problem {
 
     /// Text that changes whenever the patches do.
     pub fn identity(&self) -> String {
-        let Self { recipe, instrument, seed, .. } = self;
-        let facts = (seed, recipe.geometry(), &recipe.ranges, &instrument.bands);
-        serde_json::to_string(&facts).expect("a recipe holds only what JSON can express")
+        let mut hasher = XxHash64::with_seed(self.seed);
+        for band in &self.instrument.bands {
+            for value in [band.ghz, band.fwhm_arcmin, band.noise.polarization_power()] {
+                hasher.write(&(value as f32).to_le_bytes());
+            }
+        }
+        if let Patches::Cut { training, validation } = &self.patches {
+            training.iter().chain(validation).for_each(|sky| sky.hash(&mut hasher));
+        }
+        format!("{} {:x}", self.written, hasher.finish())
     }
 
     /// Inputs like those of training, one run after another, for the quantizer.
@@ -73,15 +115,30 @@ impl Problem {
         self.recipe.network.encoding()
     }
 
-    /// Every run of one patch.
+    /// One patch and its true Q and U.
+    fn draw(&self, split: Split, number: u64) -> (Encoded, Array3<f32>) {
+        let number = number + if split == Split::Validation { FIRST_VALIDATION_PATCH } else { 0 };
+        match &self.patches {
+            Patches::Simulated(simulator, encoders) => {
+                let patch = simulator.simulate(self.seed, number);
+                let encoder = &encoders[usize::from(patch.parameters.smoothed)];
+                (encoder.encode(patch.maps.view(), patch.weights.view()), patch.truth)
+            }
+            Patches::Cut { training, validation } => {
+                let skies = if split == Split::Validation { validation } else { training };
+                let sky = &skies[(number % skies.len() as u64) as usize];
+                let stream = &mut Stream::new(self.seed, number, "centre");
+                sky.cut(stream).expect("reading the sky made a cut")
+            }
+        }
+    }
+
+    /// The inputs, targets and loss weights of every run of one patch.
     fn patch(&self, split: Split, number: u64) -> [Array4<f32>; 3] {
-        let first = if split == Split::Validation { FIRST_VALIDATION_PATCH } else { 0 };
-        let patch = self.simulator.simulate(self.seed, first + number);
-        let encoder = &self.encoders[usize::from(patch.parameters.smoothed)];
-        let encoded = encoder.encode(patch.maps.view(), patch.weights.view());
-        let targets = encoded.targets(patch.truth.view());
+        let (encoded, truth) = self.draw(split, number);
+        let targets = encoded.targets(truth.view());
         let weights = match self.encoding() {
-            Encoding::Combined => relative_weights(&encoded, patch.truth.view()),
+            Encoding::Combined => relative_weights(&encoded, truth.view()),
             Encoding::MinMax => encoded.coverage,
         };
         let (runs, _, rows, columns) = targets.dim();
@@ -104,6 +161,17 @@ impl Source for Problem {
         });
         Batch { inputs, targets, weights: Some(weights) }
     }
+}
+
+fn simulated(recipe: &PatchRecipe, instrument: &Instrument) -> sky::Result<Patches> {
+    let simulator = PatchSimulator::new(instrument, recipe.geometry(), recipe.ranges.clone())?;
+    let encoders = [0.0, recipe.target_beam_arcmin].map(|least: f64| {
+        let channel =
+            |band: &sky::Band| Channel { ghz: band.ghz, fwhm_arcmin: band.fwhm_arcmin.max(least) };
+        let bands: Vec<Channel> = instrument.bands.iter().map(channel).collect();
+        Encoder::new(recipe.network.encoding(), &bands, recipe.target(), recipe.pixel_arcmin)
+    });
+    Ok(Patches::Simulated(simulator.into(), encoders.into()))
 }
 
 /// Loss weights under which plain smoothing scores 1 on every patch, faint or bright.

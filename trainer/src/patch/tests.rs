@@ -1,5 +1,4 @@
 use ndarray::s;
-use sky::Instrument;
 
 use super::*;
 use crate::fit::{Source, Split};
@@ -14,7 +13,8 @@ fn built_in(name: &str) -> PatchRecipe {
 }
 
 fn problem(recipe: &PatchRecipe) -> Problem {
-    Problem::new(recipe, &Instrument::load("quijote").unwrap(), 1).unwrap()
+    let kind = Kind::Patch(recipe.clone().into());
+    Problem::new(&Recipe { kind, ..Recipe::load("quijote").unwrap() }).unwrap()
 }
 
 #[test]
