@@ -6,6 +6,7 @@ pub mod simulate;
 pub mod channels;
 mod error;
 pub mod fits;
+mod frames;
 pub mod harmonics;
 pub mod healpix;
 pub mod instrument;
