@@ -1,0 +1,69 @@
+//! The two float ends of a network, value by value. Each product and sum is rounded on its own.
+
+use crate::arithmetic::{exponent, magnitude, power_of_two, round};
+use crate::format::{Entry, Exit, Numbers, Shape};
+
+/// `start + Σ row[i]·input(i)`, from left to right.
+#[inline(always)]
+fn mix(start: f32, row: Numbers<f32>, input: impl Fn(usize) -> f32) -> f32 {
+    row.iter().enumerate().fold(start, |sum, (channel, weight)| sum + weight * input(channel))
+}
+
+impl Entry<'_> {
+    /// The shape of tensor 0.
+    pub fn tensor(&self) -> Shape {
+        Shape { channels: self.offset.len() as u16, ..self.shape }
+    }
+
+    /// One `channel` of tensor 0 before the exponent and rounding, from the pixel's `input`.
+    #[inline(always)]
+    pub fn scaled(&self, channel: usize, input: impl Fn(usize) -> f32) -> f32 {
+        let offset = self.offset.at(channel);
+        if self.mix {
+            mix(offset, self.scale.row(channel, self.shape.channels.into()), input)
+        } else {
+            offset + self.scale.at(channel) * input(channel)
+        }
+    }
+
+    /// The exponent of a sample whose value at `(pixel, channel)` is given by `input`.
+    pub fn exponent_of(&self, input: impl Fn(usize, usize) -> f32) -> u32 {
+        if !self.exponent {
+            return 0;
+        }
+        let mut peak = 0;
+        for pixel in 0..self.shape.pixels() {
+            for channel in 0..self.offset.len() {
+                peak = peak.max(magnitude(self.scaled(channel, |c| input(pixel, c))));
+            }
+        }
+        exponent(peak)
+    }
+
+    /// The integer for a [`scaled`](Self::scaled) value; it may be out of range.
+    #[inline(always)]
+    pub fn quantize(scaled: f32, exponent: u32) -> i32 {
+        round(scaled * power_of_two(-(exponent as i32)))
+    }
+}
+
+impl Exit<'_> {
+    /// One output `channel`, before any bypass, from the last tensor's `value`.
+    #[inline(always)]
+    pub fn scaled(&self, channel: usize, value: i16, exponent: u32) -> f32 {
+        f32::from(value) * self.scale.at(channel) * power_of_two(exponent as i32)
+            + self.offset.at(channel)
+    }
+
+    /// Adds the bypass, if there is one, from a pixel of `inputs` channels to a scaled output.
+    #[inline(always)]
+    pub fn bypassed(
+        &self,
+        channel: usize,
+        scaled: f32,
+        inputs: usize,
+        input: impl Fn(usize) -> f32,
+    ) -> f32 {
+        mix(scaled, self.bypass.row(channel, inputs), input)
+    }
+}

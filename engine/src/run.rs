@@ -1,0 +1,151 @@
+//! A model made ready for one kernel.
+
+use crate::batch::Batch;
+use crate::reference::Reference;
+#[cfg(vector)]
+use crate::vector::{Processor, Vector};
+use crate::{Kernel, Model, OneThread, RunError, Tensor, Threads};
+
+/// Runs a model on floats. It holds no state between calls, so threads can share it, each with an
+/// arena of its own. An arena may lie at any alignment and hold anything.
+///
+/// A sample with an input that is not finite, or with any value out of range on the way, is
+/// *missing*: all its outputs are [`MISSING`](crate::arithmetic::MISSING), and it is counted.
+#[derive(Clone, Debug)]
+pub struct Engine<'a> {
+    model: Model<'a>,
+    kernel: Kernel,
+    prepared: Prepared<'a>,
+}
+
+#[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box into")]
+enum Prepared<'a> {
+    Reference(Reference, core::marker::PhantomData<&'a [u8]>),
+    #[cfg(vector)]
+    Vector(Vector<'a>),
+}
+
+impl<'a> Engine<'a> {
+    /// The bytes that `kernel` needs for its own copy of the weights; zero if it reads the model's.
+    #[cfg_attr(not(vector), allow(unused_variables))]
+    pub fn packed_bytes(model: &Model, kernel: Kernel) -> usize {
+        #[cfg(vector)]
+        if let Some(processor) = Processor::detect(kernel) {
+            return Vector::packed_bytes(model, processor);
+        }
+        0
+    }
+
+    /// Plans the arena, and repacks the weights into `packed` if the kernel wants that.
+    pub fn new(model: Model<'a>, kernel: Kernel, packed: &'a mut [u8]) -> Result<Self, RunError> {
+        let needed = Self::packed_bytes(&model, kernel);
+        if packed.len() < needed {
+            return Err(RunError::Packed { needed });
+        }
+        let prepared = match kernel {
+            Kernel::Reference => {
+                Prepared::Reference(Reference::new(model.network()), Default::default())
+            }
+            #[cfg(vector)]
+            _ => {
+                let processor = Processor::detect(kernel).ok_or(RunError::Unavailable)?;
+                Prepared::Vector(Vector::new(&model, processor, packed))
+            }
+            #[cfg(not(vector))]
+            _ => return Err(RunError::Unavailable),
+        };
+        Ok(Self { model, kernel, prepared })
+    }
+
+    /// The model that it runs.
+    pub fn model(&self) -> &Model<'a> {
+        &self.model
+    }
+
+    /// The kernel that runs it.
+    pub fn kernel(&self) -> Kernel {
+        self.kernel
+    }
+
+    /// The least arena, whatever the number of samples.
+    pub fn arena_bytes(&self) -> usize {
+        match &self.prepared {
+            Prepared::Reference(reference, _) => reference.arena_bytes(),
+            #[cfg(vector)]
+            Prepared::Vector(vector) => vector.arena_bytes(),
+        }
+    }
+
+    /// Runs any number of samples, one after another in the model's layout, and returns how many
+    /// are missing.
+    pub fn run(
+        &self,
+        input: &[f32],
+        output: &mut [f32],
+        arena: &mut [u8],
+    ) -> Result<usize, RunError> {
+        self.run_on(&OneThread, input, output, arena)
+    }
+
+    /// Like [`run`](Self::run), but a vector kernel shares out each patch among `threads`.
+    pub fn run_on(
+        &self,
+        threads: &dyn Threads,
+        input: &[f32],
+        output: &mut [f32],
+        arena: &mut [u8],
+    ) -> Result<usize, RunError> {
+        self.dispatch(Batch::new(&self.model, input, output, false)?, arena, threads)
+    }
+
+    /// Like [`run`](Self::run) for a per-pixel model, with both ends as `[channel][pixel]`.
+    pub fn run_planes(
+        &self,
+        input: &[f32],
+        output: &mut [f32],
+        arena: &mut [u8],
+    ) -> Result<usize, RunError> {
+        self.dispatch(Batch::new(&self.model, input, output, true)?, arena, &OneThread)
+    }
+
+    /// Like [`run`](Self::run) on the reference kernel, showing `watch` each tensor of each sample.
+    pub fn trace(
+        &self,
+        input: &[f32],
+        output: &mut [f32],
+        arena: &mut [u8],
+        watch: &mut dyn FnMut(Tensor),
+    ) -> Result<usize, RunError> {
+        let mut batch = Batch::new(&self.model, input, output, false)?;
+        match &self.prepared {
+            Prepared::Reference(reference, _) => {
+                Ok(reference.run(self.model.network(), &mut batch, self.enough(arena)?, watch))
+            }
+            #[allow(unreachable_patterns)]
+            _ => Err(RunError::Unavailable),
+        }
+    }
+
+    fn enough<'b>(&self, arena: &'b mut [u8]) -> Result<&'b mut [u8], RunError> {
+        let needed = self.arena_bytes();
+        arena.get_mut(..needed).ok_or(RunError::Arena { needed })
+    }
+
+    #[cfg_attr(not(vector), allow(unused_variables))]
+    fn dispatch(
+        &self,
+        mut batch: Batch,
+        arena: &mut [u8],
+        threads: &dyn Threads,
+    ) -> Result<usize, RunError> {
+        let arena = self.enough(arena)?;
+        Ok(match &self.prepared {
+            Prepared::Reference(reference, _) => {
+                reference.run(self.model.network(), &mut batch, arena, &mut |_| ())
+            }
+            #[cfg(vector)]
+            Prepared::Vector(vector) => vector.run(&self.model, &mut batch, arena, threads),
+        })
+    }
+}
