@@ -14,6 +14,7 @@ mod map;
 pub mod mask;
 pub mod output;
 pub mod patch;
+mod resample;
 pub mod spectra;
 mod table;
 pub mod units;

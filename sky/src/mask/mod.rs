@@ -1,5 +1,179 @@
 //! Masks: which parts of the sky count, and how much.
 
+mod distance;
 mod taper;
 
-pub use taper::Taper;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use self::distance::weigh_by_distance;
+pub use self::taper::Taper;
+use crate::harmonics::{Beam, smooth};
+use crate::resample::Overlap;
+use crate::{Error, Frame, Grid, Map, Nside, Ordering, Result, Stokes, fits};
+
+/// A weight for each pixel, in RING order: 0 is cut and 1 is kept. At least one pixel is kept.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mask {
+    grid: Grid,
+    values: Vec<f32>,
+}
+
+impl Mask {
+    /// A mask from `values` in the ordering of `grid`. Values that are negative or missing are cut.
+    pub fn new(grid: Grid, values: Vec<f32>) -> Result<Self> {
+        Self::from_map(Map::new(grid).with(Stokes::T, values)?)
+    }
+
+    /// The mask that a map's T plane holds.
+    pub fn from_map(map: Map) -> Result<Self> {
+        let mut map = map.into_ordering(Ordering::Ring)?;
+        let mut values = map.take(Stokes::T).unwrap_or_default();
+        for value in &mut values {
+            *value = if value.is_finite() && *value > 0.0 { *value } else { 0.0 };
+        }
+        if !values.iter().any(|&value| value > 0.0) {
+            return Err(Error::invalid(
+                "the mask is empty: it keeps no pixel that has data; cut less, or taper less widely",
+            ));
+        }
+        Ok(Self { grid: map.grid(), values })
+    }
+
+    /// Reads a FITS file. `ordering` serves if it states none.
+    pub fn read(path: &Path, ordering: Option<Ordering>) -> Result<Self> {
+        Self::from_map(fits::read_mask(path, ordering)?)
+    }
+
+    /// The mask that keeps everything.
+    pub fn full(grid: Grid) -> Result<Self> {
+        Self::new(grid.with_ordering(Ordering::Ring)?, vec![1.0; grid.pixels()])
+    }
+
+    /// Cuts Galactic latitudes within `degrees` of the plane.
+    pub fn latitude_cut(grid: Grid, degrees: f64) -> Result<Self> {
+        let limit = degrees.clamp(0.0, 90.0).to_radians().sin();
+        Self::by_latitude(grid, Frame::Galactic, |sin| sin.abs() >= limit)
+    }
+
+    /// Keeps the declinations in `degrees`.
+    pub fn declination_band(grid: Grid, degrees: RangeInclusive<f64>) -> Result<Self> {
+        let [low, high] = [degrees.start(), degrees.end()];
+        let [low, high] = [low, high].map(|limit| limit.clamp(-90.0, 90.0).to_radians().sin());
+        Self::by_latitude(grid, Frame::Equatorial, |sin| (low..=high).contains(&sin))
+    }
+
+    /// The QUIJOTE wide survey's default analysis mask: declinations from 6° to 70°.
+    pub fn quijote(grid: Grid) -> Result<Self> {
+        Self::declination_band(grid, 6.0..=70.0)
+    }
+
+    /// Keeps the pixels for whose sine of latitude in `frame` the test holds.
+    fn by_latitude(grid: Grid, frame: Frame, keep: impl Fn(f64) -> bool + Sync) -> Result<Self> {
+        let grid = grid.with_ordering(Ordering::Ring)?;
+        let pole = grid.frame().rotation_to(frame)[2];
+        let value = |pixel| {
+            let sine: f64 = grid.vector(pixel).iter().zip(pole).map(|(a, b)| a * b).sum();
+            f32::from(keep(sine.clamp(-1.0, 1.0)))
+        };
+        Self::new(grid, (0..grid.pixels()).into_par_iter().map(value).collect())
+    }
+
+    /// The grid, whose ordering is RING.
+    pub fn grid(&self) -> Grid {
+        self.grid
+    }
+
+    /// The weights, in RING order.
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+
+    /// The weights as a map's T plane.
+    pub fn to_map(&self) -> Result<Map> {
+        Map::new(self.grid).with(Stokes::T, self.values.clone())
+    }
+
+    /// Whether every weight is 0 or 1.
+    pub fn is_binary(&self) -> bool {
+        self.values.iter().all(|&value| value == 0.0 || value == 1.0)
+    }
+
+    /// The share of the sky's modes that the mask keeps, ⟨w²⟩²/⟨w⁴⟩: for a binary mask, its area.
+    pub fn sky_fraction(&self) -> f64 {
+        let squares = || self.values.iter().map(|&value| f64::from(value).powi(2));
+        let fourth: f64 = squares().map(|square| square * square).sum();
+        squares().sum::<f64>().powi(2) / (fourth * self.values.len() as f64)
+    }
+
+    /// The mask for maps on `grid`. Coarser pixels take the mean. Another frame is refused.
+    pub fn fitted_to(&self, grid: Grid) -> Result<Self> {
+        if grid.frame() != self.grid.frame() {
+            return Err(Error::invalid(format!(
+                "the mask is in the {} frame and the map in the {} frame; give a mask in the map's",
+                self.grid.frame(),
+                grid.frame()
+            )));
+        }
+        if grid.nside() == self.nside() {
+            return Ok(self.clone());
+        }
+        let values = Overlap::new(self.nside(), grid.nside()).map(|_, sources| {
+            let sum: f64 = sources.iter().map(|&source| f64::from(self.values[source])).sum();
+            (sum / sources.len() as f64) as f32
+        });
+        Self::new(grid.with_ordering(Ordering::Ring)?, values)
+    }
+
+    /// The product with `other`, at this mask's resolution.
+    pub fn product(&self, other: &Self) -> Result<Self> {
+        let other = other.fitted_to(self.grid)?;
+        Self::new(self.grid, self.values.iter().zip(other.values).map(|(a, b)| a * b).collect())
+    }
+
+    /// The mask for `map`, with every pixel cut that is missing in any of its planes.
+    pub fn without_missing(&self, map: &Map) -> Result<Self> {
+        let mut mask = self.fitted_to(map.grid())?;
+        for (_, plane) in map.planes() {
+            for (pixel, _) in plane.iter().enumerate().filter(|(_, value)| !value.is_finite()) {
+                mask.values[map.grid().to_ring(pixel)] = 0.0;
+            }
+        }
+        Self::new(mask.grid, mask.values)
+    }
+
+    /// The mask times a taper that rises from its zeros over `degrees`. What was cut stays cut.
+    pub fn apodize(&self, taper: Taper, degrees: f64) -> Result<Self> {
+        if !(degrees > 0.0 && degrees <= 60.0) {
+            return Err(Error::invalid(format!(
+                "a taper of {degrees}° is impossible; give a width above 0° and up to 60°"
+            )));
+        }
+        let width = degrees.to_radians();
+        let reach = if taper == Taper::Gaussian { 2.5 * width } else { width };
+        let far = 1.0 - reach.cos();
+        let weight = |near: f64| match taper {
+            _ if near >= far => 1.0,
+            Taper::Gaussian => 0.0,
+            _ => taper.profile((near.max(0.0) / far).sqrt()),
+        };
+        let mask =
+            Self::new(self.grid, weigh_by_distance(self.nside(), &self.values, reach, weight))?;
+        if taper != Taper::Gaussian {
+            return Ok(mask);
+        }
+        let fwhm_per_sigma = (8.0 * std::f64::consts::LN_2).sqrt();
+        self.product(&mask.blur(60.0 * degrees * fwhm_per_sigma)?)
+    }
+
+    /// The mask convolved with a Gaussian. Unlike [`Self::apodize`], this spills into the cut.
+    pub fn blur(&self, fwhm_arcmin: f64) -> Result<Self> {
+        Self::from_map(smooth(&self.to_map()?, &Beam::gaussian(fwhm_arcmin)?)?)
+    }
+
+    fn nside(&self) -> Nside {
+        self.grid.nside()
+    }
+}

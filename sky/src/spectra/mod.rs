@@ -1,10 +1,15 @@
 //! Power spectra: bins, theory curves and full-sky bandpowers.
 
 mod bins;
+mod coupling;
+mod estimator;
 mod pair;
+mod purify;
 mod theory;
+mod wigner;
 
 pub use bins::Bins;
+pub use estimator::{Bandpowers, Estimator, Field, Form, Settings};
 pub use pair::{Mode, Pair};
 pub use theory::{Curve, Theory};
 

@@ -1,0 +1,131 @@
+//! Smoothing, and bringing a map from one beam to another.
+
+use super::{Beam, Spin, Transform, pixel_window};
+use crate::resample::Overlap;
+use crate::{Error, Grid, Map, Nside, Ordering, Result, Stokes};
+
+/// A filter below this passes nothing that single precision could hold.
+const NEGLIGIBLE: f64 = 1e-7;
+/// A measured beam may end where the target beam has fallen this far.
+const FAINT: f64 = 1e-3;
+/// Sidelobes put a measured beam a little under a wider Gaussian. More gain than this is sharpening.
+const MAX_GAIN: f64 = 1.2;
+
+/// The choices of a [`Smoothing`] that have defaults.
+#[derive(Clone, Copy, Debug)]
+pub struct SmoothingOptions {
+    /// The last multipole kept. By default 3·nside − 1, or less if the filter has died out by then.
+    pub lmax: Option<usize>,
+    /// Iterations of the analysis; 3 by default, as in healpy.
+    pub iterations: usize,
+    /// The result's resolution, if not the map's. The result has that resolution's pixel window.
+    pub nside: Option<Nside>,
+}
+
+impl Default for SmoothingOptions {
+    fn default() -> Self {
+        Self { lmax: None, iterations: 3, nside: None }
+    }
+}
+
+/// A filter from one beam to a wider one, prepared for any number of maps.
+///
+/// Q and U are filtered as a spin-2 field. Missing pixels count as zero, as in HEALPix, and stay
+/// missing. Weights are dropped, because the result's noise is correlated between pixels.
+pub struct Smoothing {
+    analysis: Transform,
+    synthesis: Transform,
+    /// For spin 0 and spin 2; none if the filter changes nothing.
+    factors: Option<[Vec<f64>; 2]>,
+    iterations: usize,
+}
+
+impl Smoothing {
+    /// Prepares for maps of `nside` that have the beam `from`; [`Beam::default`] for plain smoothing.
+    pub fn new(nside: Nside, from: &Beam, to: &Beam, options: SmoothingOptions) -> Result<Self> {
+        let output = options.nside.unwrap_or(nside);
+        let sharpens = || {
+            Error::invalid(format!(
+                "going from {from} to {to} would sharpen the map and amplify its noise; choose a \
+                 beam at least as wide as the map's"
+            ))
+        };
+        // Two Gaussians are divided in closed form, since each may underflow alone.
+        let (from, to) = match from.fwhm_arcmin().zip(to.fwhm_arcmin()) {
+            _ if from == to => (Beam::default(), Beam::default()),
+            Some((from, to)) if to < from => return Err(sharpens()),
+            Some((from, to)) => (Beam::default(), Beam::gaussian((to * to - from * from).sqrt())?),
+            None => (from.clone(), to.clone()),
+        };
+        let limit = 3 * nside.min(output).get() - 1;
+        let end = from.lmax().into_iter().chain(to.lmax()).min();
+        let over = |&ell: &usize| {
+            to.at(ell as f64, Spin::Two).abs() < if Some(ell) == end { FAINT } else { NEGLIGIBLE }
+        };
+        let lmax = options.lmax.unwrap_or_else(|| (2..limit).find(over).unwrap_or(limit));
+        super::check_lmax(nside, lmax)?;
+
+        let factors = |spin| -> Result<Vec<f64>> {
+            let beams = to.transfer(lmax, spin)?.into_iter().zip(from.transfer(lmax, spin)?);
+            let gains: Vec<f64> = beams.map(|(to, from)| to / from).collect();
+            if !gains.iter().all(|gain| gain.abs() <= MAX_GAIN) {
+                return Err(sharpens());
+            }
+            let [old, new] = [nside, output].map(|nside| pixel_window(nside, lmax, spin));
+            Ok((0..=lmax).map(|ell| gains[ell] * new[ell] / old[ell]).collect())
+        };
+        let factors = [factors(Spin::Zero)?, factors(Spin::Two)?];
+        Ok(Self {
+            analysis: Transform::new(nside, lmax),
+            synthesis: Transform::new(output, lmax),
+            factors: (from != to || nside != output || options.lmax.is_some()).then_some(factors),
+            iterations: options.iterations,
+        })
+    }
+
+    /// The filtered map, in the ordering of `map`.
+    pub fn apply(&self, map: &Map) -> Result<Map> {
+        let (nside, output) = (self.analysis.nside(), self.synthesis.nside());
+        if map.nside() != nside {
+            let found = map.nside();
+            return Err(Error::invalid(format!("the map has nside {found}; give nside {nside}")));
+        }
+        let Some([scalar, tensor]) = &self.factors else { return Ok(map.clone()) };
+        let ring = map.in_ring_order()?;
+        let mut out = Map::new(Grid::new(output, Ordering::Ring, map.grid().frame())?);
+        if let Some(t) = ring.plane(Stokes::T) {
+            let mut alm = self.analysis.analyze(t, self.iterations);
+            alm.filter(|ell| scalar[ell]);
+            out = out.with(Stokes::T, self.with_gaps(self.synthesis.synthesize(&alm), &[t]))?;
+        }
+        if let Some([q, u]) = ring.polarization()? {
+            let mut modes = self.analysis.analyze_polarization(q, u, self.iterations);
+            modes.iter_mut().for_each(|alm| alm.filter(|ell| tensor[ell]));
+            let planes = self.synthesis.synthesize_polarization(&modes[0], &modes[1]);
+            let [q, u] = planes.map(|plane| self.with_gaps(plane, &[q, u]));
+            out = out.with(Stokes::Q, q)?.with(Stokes::U, u)?;
+        }
+        out.into_ordering(map.grid().ordering())
+    }
+
+    /// Marks as missing each pixel that overlaps a missing one of `inputs`.
+    fn with_gaps(&self, plane: Vec<f32>, inputs: &[&[f32]]) -> Vec<f32> {
+        if inputs.iter().all(|input| input.iter().all(|value| value.is_finite())) {
+            return plane;
+        }
+        Overlap::new(self.analysis.nside(), self.synthesis.nside()).map(|pixel, sources| {
+            let whole = |input: &&[f32]| sources.iter().all(|&source| input[source].is_finite());
+            if inputs.iter().all(whole) { plane[pixel] } else { f32::NAN }
+        })
+    }
+}
+
+/// Convolves a map with `beam`; see [`Smoothing`].
+pub fn smooth(map: &Map, beam: &Beam) -> Result<Map> {
+    match_beam(map, &Beam::default(), beam)
+}
+
+/// Brings a map that has the beam `from` to the wider beam `to`; see [`Smoothing`].
+pub fn match_beam(map: &Map, from: &Beam, to: &Beam) -> Result<Map> {
+    Smoothing::new(map.nside(), from, to, SmoothingOptions::default())?.apply(map)
+}

@@ -1,0 +1,183 @@
+//! How a mask couples multipoles, and the inverse of that for bandpowers (Hivon et al. 2002).
+//!
+//! With ξ the mask's correlation function, each coupling matrix is an integral
+//!
+//! ```text
+//! M[ℓ, ℓ′] = (2ℓ′ + 1)/2 · ∫ ξ(x) d^ℓ(x) d^ℓ′(x) dx
+//! ```
+//!
+//! of polynomials, which Gauss-Legendre nodes do exactly. Binning ℓ under the integral makes it
+//! cheap. A purified B is the scalar field ð²B under the mask (Smith 2006), so it couples like
+//! temperature, times ratios of √((ℓ+2)!/(ℓ−2)!).
+
+use std::collections::BTreeMap;
+use std::f64::consts::PI;
+
+use nalgebra::{DMatrix, Dyn, LU};
+use rayon::prelude::*;
+
+use super::wigner::{Wigner, gauss_legendre};
+use super::{Bins, Form, Mode, Pair};
+use crate::{Error, Result};
+
+/// Spectra as columns: a row for each multipole, or for each bin.
+pub(super) type Columns = DMatrix<f64>;
+
+/// Bins, and what is taken to be flat within them.
+pub(super) struct Binning {
+    pub bins: Bins,
+    pub form: Form,
+}
+
+impl Binning {
+    /// The mean over each bin of `value(ℓ, column)` in the bins' form.
+    pub fn mean(&self, columns: usize, value: impl Fn(usize, usize) -> f64) -> Columns {
+        let mut means = Columns::zeros(self.bins.count(), columns);
+        for (bin, ells) in self.bins.multipoles().enumerate() {
+            for ell in ells.clone() {
+                let weight = self.form.per_cl(ell) / ells.len() as f64;
+                (0..columns).for_each(|column| means[(bin, column)] += weight * value(ell, column));
+            }
+        }
+        means
+    }
+
+    /// From a response to each multipole to the response to each flat bandpower.
+    fn square(&self, response: &Columns) -> Columns {
+        let mut square = Columns::zeros(response.nrows(), self.bins.count());
+        for (mut column, ells) in square.column_iter_mut().zip(self.bins.multipoles()) {
+            ells.for_each(|ell| {
+                column.axpy(1.0 / self.form.per_cl(ell), &response.column(ell), 1.0)
+            });
+        }
+        square
+    }
+}
+
+/// The quadrature of one mask.
+struct Integral<'a> {
+    nodes: Vec<f64>,
+    /// The nodes' weights times ξ.
+    weights: Vec<f64>,
+    binning: &'a Binning,
+    lmax: usize,
+}
+
+impl<'a> Integral<'a> {
+    fn new(mask_spectrum: &[f64], binning: &'a Binning, lmax: usize) -> Self {
+        let (nodes, weights) = gauss_legendre(lmax + mask_spectrum.len() / 2 + 1);
+        let mut xi = vec![0.0; nodes.len()];
+        Wigner::D00.sweep(&nodes, mask_spectrum.len() - 1, |ell, values| {
+            let term = (2 * ell + 1) as f64 / (4.0 * PI) * mask_spectrum[ell];
+            xi.iter_mut().zip(values).for_each(|(xi, value)| *xi += term * value);
+        });
+        let weights = weights.iter().zip(xi).map(|(weight, xi)| weight * xi).collect();
+        Self { nodes, weights, binning, lmax }
+    }
+
+    /// The binned masked spectrum for a unit C_ℓ′ at each ℓ′, seen through `transfer`. `pure` counts
+    /// the purified fields.
+    fn response(&self, wigner: Wigner, pure: i32, transfer: &[f64]) -> Columns {
+        const NODES: usize = 256;
+        let raising = |ell: usize| {
+            let l = ell as f64;
+            ((l - 1.0) * l * (l + 1.0) * (l + 2.0)).sqrt().powi(pure)
+        };
+        let lowering: Vec<f64> = (0..=self.lmax).map(|ell| 1.0 / raising(ell)).collect();
+        let mut response = Columns::zeros(self.binning.bins.count(), self.lmax + 1);
+        for (nodes, weights) in self.nodes.chunks(NODES).zip(self.weights.chunks(NODES)) {
+            let mut d = Columns::zeros(nodes.len(), self.lmax + 1);
+            wigner.sweep(nodes, self.lmax, |ell, values| d.column_mut(ell).copy_from_slice(values));
+            let term = |ell: usize, node: usize| lowering[ell] * weights[node] * d[(node, ell)];
+            response.gemm(1.0, &self.binning.mean(nodes.len(), term), &d, 1.0);
+        }
+        for (ell, mut column) in response.column_iter_mut().enumerate() {
+            column *= (ell as f64 + 0.5) * raising(ell) * transfer[ell];
+        }
+        response
+    }
+}
+
+/// The coupling of all six spectra under one mask.
+pub(super) struct Coupling {
+    /// Each masked spectrum's response to the same spectrum on the sky, in the order of [`Pair`].
+    direct: [Columns; 6],
+    /// The response of EE to BB; without purification also that of BB to EE, and of EB to −BE.
+    leak: Columns,
+    /// `leak` for flat bandpowers.
+    binned_leak: Columns,
+    /// Without purification, those of EE and BB solve for the sum and the difference of the two.
+    solvers: Vec<LU<f64, Dyn, Dyn>>,
+    pure: bool,
+}
+
+impl Coupling {
+    /// `transfers` are the products of two beams and pixel windows, for TT, TE and EE.
+    pub fn new(
+        mask_spectrum: &[f64],
+        binning: &Binning,
+        transfers: &[Vec<f64>; 3],
+        pure: bool,
+    ) -> Result<Self> {
+        use Wigner::{D00, D2Minus2, D20, D22};
+        let [scalar, mixed, tensor] = transfers;
+        let integral = Integral::new(mask_spectrum, binning, scalar.len() - 1);
+        let plain = [(D00, 0, scalar), (D22, 0, tensor), (D2Minus2, 0, tensor), (D20, 0, mixed)];
+        let purified = [(D00, 2, tensor), (D00, 1, mixed), (D20, 1, tensor)];
+        let jobs = [plain.as_slice(), if pure { &purified } else { &[] }].concat();
+        let responses: Vec<Columns> = (jobs.into_par_iter())
+            .map(|(wigner, pure, transfer)| integral.response(wigner, pure, transfer))
+            .collect();
+        let (tt, sum, difference, te) =
+            (&responses[0], &responses[1], &responses[2], &responses[3]);
+        let (ee, leak) = (&((sum + difference) / 2.0), (sum - difference) / 2.0);
+        let (direct, solved) = match &responses[plain.len()..] {
+            [bb, tb, eb] => ([tt, ee, bb, te, tb, eb], vec![tt, ee, bb, te, tb, eb]),
+            _ => ([tt, ee, ee, te, te, ee], vec![tt, sum, difference, te]),
+        };
+        let solvers: Vec<_> =
+            solved.par_iter().map(|response| binning.square(response).lu()).collect();
+        if !solvers.iter().all(LU::is_invertible) {
+            return Err(Error::invalid("the mask leaves a bin without modes; use wider bins"));
+        }
+        let (direct, binned_leak) = (direct.map(Clone::clone), binning.square(&leak));
+        Ok(Self { direct, leak, binned_leak, solvers, pure })
+    }
+
+    /// The binned masked spectrum of two modes, where `apply(response, pair)` multiplies a response
+    /// by a spectrum of the sky. The sky's BE is taken to be its EB.
+    pub fn couple(&self, modes: [Mode; 2], apply: impl Fn(&Columns, Pair) -> Columns) -> Columns {
+        let pair = Pair::ALL.into_iter().find(|pair| pair.modes() == modes).unwrap_or(Pair::EB);
+        let direct = apply(&self.direct[pair as usize], pair);
+        match pair {
+            Pair::EE => direct + apply(&self.leak, Pair::BB),
+            Pair::BB if !self.pure => direct + apply(&self.leak, Pair::EE),
+            Pair::EB if !self.pure => direct - apply(&self.leak, Pair::EB),
+            _ => direct,
+        }
+    }
+
+    /// Bandpowers from whichever binned masked spectra `coupled` has.
+    pub fn decouple(
+        &self,
+        coupled: impl Fn([Mode; 2]) -> Option<Columns>,
+    ) -> BTreeMap<Pair, Columns> {
+        use Pair::{BB, EB, EE, TB, TE, TT};
+        let of = |pair: Pair| coupled(pair.modes());
+        let solve = |solver: Pair, columns: Columns| self.solvers[solver as usize].solve(&columns);
+        let bandpowers = |pair: Pair| match (pair, self.pure) {
+            (EE, true) => solve(EE, of(EE)? - &self.binned_leak * solve(BB, of(BB)?)?),
+            (_, true) | (TT | TE, false) => solve(pair, of(pair)?),
+            (TB, false) => solve(TE, of(TB)?),
+            (EE | BB | EB, false) => {
+                let (own, partner) = match pair {
+                    EE => (of(EE)?, of(BB)?),
+                    BB => (of(BB)?, of(EE)?),
+                    _ => (of(EB)?, -coupled([Mode::B, Mode::E])?),
+                };
+                Some((solve(EE, &own + &partner)? + solve(BB, own - partner)?) / 2.0)
+            }
+        };
+        Pair::ALL.into_iter().filter_map(|pair| Some((pair, bandpowers(pair)?))).collect()
+    }
+}

@@ -1,0 +1,288 @@
+//! Full-sky bandpowers of masked maps.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::coupling::{Binning, Columns, Coupling};
+use super::purify::Purifier;
+use super::{Bins, Mode, Pair, dl_per_cl};
+use crate::harmonics::{Alm, Beam, Spin, Transform, check_lmax, pixel_window};
+use crate::mask::Mask;
+use crate::{Error, Map, Nside, Result, Stokes};
+
+/// The coupling takes time as the cube of the number of bins.
+const MAX_BINS: usize = 4096;
+
+/// What bandpowers measure, and take to be flat within a bin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// D_ℓ = ℓ(ℓ+1)C_ℓ/2π.
+    Dl,
+    /// C_ℓ.
+    Cl,
+}
+
+impl Form {
+    pub(super) fn per_cl(self, ell: usize) -> f64 {
+        if self == Self::Dl { dl_per_cl(ell as f64) } else { 1.0 }
+    }
+}
+
+/// The choices of an [`Estimator`].
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The bins, between ℓ = 2 and `lmax`. Power outside them is taken to be zero, so the last bin
+    /// is biased by what lies above it.
+    pub bins: Bins,
+    /// The last multipole analyzed.
+    pub lmax: usize,
+    /// The last multipole of the mask. By default 2·`lmax`, as far as the map's nside allows.
+    pub mask_lmax: Option<usize>,
+    /// D_ℓ by default.
+    pub form: Form,
+    /// The beams of the first and the second map, which are divided out. None by default.
+    pub beams: [Beam; 2],
+    /// Whether the pixel window is divided out. It is by default.
+    pub pixel_window: bool,
+    /// Whether B modes are purified, which needs a tapered mask. They are not by default.
+    pub purify_b: bool,
+    /// Iterations of each analysis. 3 by default, as in NaMaster; 0 is about five times as fast.
+    pub iterations: usize,
+}
+
+impl Settings {
+    /// The defaults, with bins of `width` multipoles from ℓ = 2.
+    pub fn new(width: usize, lmax: usize) -> Result<Self> {
+        check_lmax(Nside::new(Nside::MAX)?, lmax)?;
+        Ok(Self {
+            bins: Bins::linear(width, lmax)?,
+            lmax,
+            mask_lmax: None,
+            form: Form::Dl,
+            beams: Default::default(),
+            pixel_window: true,
+            purify_b: false,
+            iterations: 3,
+        })
+    }
+
+    /// Sets the beam of both maps.
+    #[must_use]
+    pub fn with_beam(self, beam: Beam) -> Self {
+        Self { beams: [beam.clone(), beam], ..self }
+    }
+
+    fn check_bins(&self) -> Result<()> {
+        let (lmax, count) = (self.lmax, self.bins.count());
+        let outside = |ells: &std::ops::Range<usize>| ells.start < 2 || ells.end > lmax + 1;
+        if let Some(bin) = self.bins.multipoles().position(|ells| ells.is_empty() || outside(&ells))
+        {
+            let [low, high] = [bin, bin + 1].map(|edge| self.bins.edges()[edge]);
+            return Err(Error::invalid(format!(
+                "the bin from ℓ = {low} to {high} has no modes, or leaves the range 2 to {lmax}; \
+                 move its edges"
+            )));
+        }
+        if count > MAX_BINS {
+            return Err(Error::invalid(format!(
+                "{count} bins are over {MAX_BINS}; use wider bins"
+            )));
+        }
+        Ok(())
+    }
+
+    /// What the sky's C_ℓ is multiplied by, in a spectrum of two fields of these spins.
+    fn transfer(&self, nside: Nside, spins: [Spin; 2]) -> Result<Vec<f64>> {
+        let mut product = vec![1.0; self.lmax + 1];
+        for (beam, spin) in self.beams.iter().zip(spins) {
+            let values = beam.transfer(self.lmax, spin)?;
+            let ells = self.bins.multipoles();
+            let mut dark =
+                ells.filter(|ells| values[ells.clone()].iter().all(|b| b.abs() < 1e-100));
+            if let Some(ells) = dark.next() {
+                return Err(Error::invalid(format!(
+                    "the beam, {beam}, leaves no modes from ℓ = {} up; lower ℓmax",
+                    ells.start
+                )));
+            }
+            let window = self.pixel_window.then(|| pixel_window(nside, self.lmax, spin));
+            for factors in window.iter().chain([&values]) {
+                product.iter_mut().zip(factors).for_each(|(product, factor)| *product *= factor);
+            }
+        }
+        Ok(product)
+    }
+}
+
+/// Bandpowers in µK².
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bandpowers {
+    /// The mean multipole of each bin.
+    pub ell: Vec<f64>,
+    /// The spectra that the maps allow.
+    pub spectra: BTreeMap<Pair, Vec<f64>>,
+}
+
+impl Bandpowers {
+    /// One spectrum, if the maps allow it.
+    pub fn get(&self, pair: Pair) -> Option<&[f64]> {
+        self.spectra.get(&pair).map(Vec::as_slice)
+    }
+}
+
+/// The modes of one masked map, ready to be paired with any other from the same [`Estimator`].
+#[derive(Clone, Debug)]
+pub struct Field {
+    modes: [Option<Alm>; 3],
+}
+
+impl Field {
+    /// The masked C_ℓ of one mode of this field and one of `other`, if both have theirs.
+    pub fn pseudo_spectrum(&self, other: &Self, [own, others]: [Mode; 2]) -> Option<Vec<f64>> {
+        let (a, b) =
+            self.modes[own as usize].as_ref().zip(other.modes[others as usize].as_ref())?;
+        Some(a.cross_spectrum(b))
+    }
+}
+
+/// A pseudo-C_ℓ estimator for one mask. The costly work on the mask is done once, for any number
+/// of maps.
+pub struct Estimator {
+    mask: Mask,
+    transform: Transform,
+    binning: Binning,
+    coupling: Coupling,
+    purifier: Option<Purifier>,
+    iterations: usize,
+}
+
+impl Estimator {
+    /// Prepares for maps of the mask's nside and frame.
+    pub fn new(mask: Mask, settings: &Settings) -> Result<Self> {
+        let (nside, lmax, iterations) = (mask.grid().nside(), settings.lmax, settings.iterations);
+        check_lmax(nside, lmax.max(settings.mask_lmax.unwrap_or(0)))?;
+        settings.check_bins()?;
+        if settings.purify_b && mask.is_binary() && mask.values().contains(&0.0) {
+            return Err(Error::invalid(
+                "B cannot be purified under a sharp mask; apodize it first",
+            ));
+        }
+        let transfers = [
+            settings.transfer(nside, [Spin::Zero, Spin::Zero])?,
+            settings.transfer(nside, [Spin::Zero, Spin::Two])?,
+            settings.transfer(nside, [Spin::Two, Spin::Two])?,
+        ];
+        let mask_lmax = settings.mask_lmax.unwrap_or((2 * lmax).min(3 * nside.get() - 1));
+        let mask_transform = Transform::new(nside, mask_lmax);
+        let mask_alm = mask_transform.analyze(mask.values(), iterations);
+        let binning = Binning { bins: settings.bins.clone(), form: settings.form };
+        let coupling =
+            Coupling::new(&mask_alm.spectrum(), &binning, &transfers, settings.purify_b)?;
+        let purifier = settings.purify_b.then(|| Purifier::new(&mask_transform, mask_alm));
+        let transform = Transform::new(nside, lmax);
+        Ok(Self { mask, transform, binning, coupling, purifier, iterations })
+    }
+
+    /// The mask.
+    pub fn mask(&self) -> &Mask {
+        &self.mask
+    }
+
+    /// The bins.
+    pub fn bins(&self) -> &Bins {
+        &self.binning.bins
+    }
+
+    /// Masks and transforms a map of any ordering. The mask must cut its missing pixels, which
+    /// [`Mask::without_missing`] sees to.
+    pub fn field(&self, map: &Map) -> Result<Field> {
+        let map = map.in_ring_order()?;
+        self.check(&map)?;
+        let mut modes = [None, None, None];
+        if let Some(t) = map.plane(Stokes::T) {
+            modes[0] = Some(self.transform.analyze_from(&self.masked(t), self.iterations));
+        }
+        if let Some([q, u]) = map.polarization()? {
+            let [e, mut b] = self.transform.analyze_spin_from(
+                Spin::Two,
+                [&self.masked(q), &self.masked(u)],
+                self.iterations,
+            );
+            if let Some(purifier) = &self.purifier {
+                purifier.correct(&self.transform, [q, u], self.iterations, &mut b);
+            }
+            (modes[1], modes[2]) = (Some(e), Some(b));
+        }
+        Ok(Field { modes })
+    }
+
+    /// The spectra of two fields, which may be the same. TE is T of `first` with E of `second`, and
+    /// likewise for TB and EB.
+    pub fn bandpowers(&self, first: &Field, second: &Field) -> Bandpowers {
+        self.decouple(|modes| first.pseudo_spectrum(second, modes))
+    }
+
+    /// Bandpowers from masked C_ℓ, as [`Field::pseudo_spectrum`] gives them: the place to subtract
+    /// a noise bias. A spectrum is zero past its end.
+    pub fn decouple(&self, pseudo: impl Fn([Mode; 2]) -> Option<Vec<f64>>) -> Bandpowers {
+        let binned =
+            |cl: Vec<f64>| self.binning.mean(1, |ell, _| cl.get(ell).copied().unwrap_or(0.0));
+        self.collect(self.coupling.decouple(|modes| pseudo(modes).map(binned)))
+    }
+
+    /// The bandpowers expected of a sky whose C_ℓ, before beam and pixel window, are `model(pair)`.
+    /// A spectrum is zero past its end, so an empty one stands for none.
+    pub fn bin_model(&self, model: impl Fn(Pair) -> Vec<f64>) -> Bandpowers {
+        let apply = |response: &Columns, pair| {
+            let cl = model(pair).into_iter().chain(std::iter::repeat(0.0));
+            response * Columns::from_iterator(response.ncols(), 1, cl)
+        };
+        self.collect(self.coupling.decouple(|modes| Some(self.coupling.couple(modes, apply))))
+    }
+
+    /// For each bin of `measured`, its response to the sky's C_ℓ of `source` at each ℓ.
+    pub fn windows(&self, measured: Pair, source: Pair) -> Vec<Vec<f64>> {
+        let apply = |response: &Columns, pair| response * f64::from(pair == source);
+        let windows = self.coupling.decouple(|modes| Some(self.coupling.couple(modes, apply)));
+        windows[&measured].row_iter().map(|row| row.iter().copied().collect()).collect()
+    }
+
+    fn collect(&self, spectra: BTreeMap<Pair, Columns>) -> Bandpowers {
+        let spectra = spectra.into_iter().map(|(pair, column)| (pair, column.data.into()));
+        Bandpowers { ell: self.bins().centres(), spectra: spectra.collect() }
+    }
+
+    fn check(&self, map: &Map) -> Result<()> {
+        let (ours, theirs) = (self.mask.grid(), map.grid());
+        if ours != theirs {
+            return Err(Error::invalid(format!(
+                "the map has nside {} in the {} frame, and the mask nside {} in the {} frame; \
+                 fit the mask to the map",
+                theirs.nside(),
+                theirs.frame(),
+                ours.nside(),
+                ours.frame()
+            )));
+        }
+        for (stokes, plane) in map.planes() {
+            let pixels = plane.iter().zip(self.mask.values());
+            let gaps = pixels.filter(|&(value, &kept)| !value.is_finite() & (kept > 0.0)).count();
+            if gaps > 0 {
+                return Err(Error::invalid(format!(
+                    "{gaps} pixels that the mask keeps are missing in {stokes}; add them to the mask"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn masked(&self, plane: &[f32]) -> impl Fn(usize, &mut [f64]) + Sync {
+        move |start, run| {
+            let pixels = plane[start..].iter().zip(&self.mask.values()[start..]);
+            for (out, (&value, &weight)) in run.iter_mut().zip(pixels) {
+                *out = if weight > 0.0 { f64::from(value) * f64::from(weight) } else { 0.0 };
+            }
+        }
+    }
+}
