@@ -7,6 +7,8 @@ pub mod output;
 pub mod plot;
 mod progress;
 pub mod table;
+#[cfg(feature = "train")]
+pub mod train;
 
 pub use card::Card;
 pub use error::{Error, Result};

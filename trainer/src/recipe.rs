@@ -177,6 +177,7 @@ fn check_name(name: &str) -> Result<(), String> {
     Err(format!("name {name:?} names files: use 1 to 64 letters, digits and - _ . + (not first)"))
 }
 
-fn built_in_names() -> String {
+/// The built-in recipes' names, as a list for messages.
+pub fn built_in_names() -> String {
     BUILT_IN.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
 }

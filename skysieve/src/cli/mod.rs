@@ -2,6 +2,8 @@
 
 mod completions;
 mod context;
+#[cfg(feature = "train")]
+mod train;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -48,6 +50,8 @@ macro_rules! commands {
 }
 
 commands! {
+    #[cfg(feature = "train")]
+    Train => train,
     Completions => completions,
 }
 

@@ -25,6 +25,7 @@ pub struct Problem {
     training: Samples,
     validation: Samples,
     calibration: Vec<f32>,
+    brightest_uk: Vec<f32>,
     seed: u64,
 }
 
@@ -57,7 +58,9 @@ impl Problem {
         let training = simulator.simulate(Set::Training, 0.0)?;
         let conditioning = Conditioning::fit(&training, &network, recipe.target.band.is_none())?;
         let kept = Slice::from(..CALIBRATION_SPECTRA.min(training.inputs.nrows()));
+        let bands = training.inputs.axis_chunks_iter(Axis(1), training.targets.ncols());
         Ok(Self {
+            brightest_uk: bands.map(|band| band.fold(0.0, |most, uk| uk.abs().max(most))).collect(),
             calibration: training.inputs.slice_axis(Axis(0), kept).iter().copied().collect(),
             training: conditioning.apply(&training, &network),
             validation: conditioning.apply(&simulator.simulate(Set::Validation, 0.0)?, &network),
@@ -86,12 +89,17 @@ impl Problem {
     /// Text that changes whenever the spectra do.
     pub fn identity(&self) -> String {
         let Conditioning { whiten, scale, .. } = &self.conditioning;
-        format!("{:?} {scale} {}", self.network, whiten.sum())
+        format!("{:?} {scale} {} {}", self.network, whiten.sum(), self.validation.targets.sum())
     }
 
     /// Training inputs in µK_CMB, one spectrum after another, for the quantizer.
     pub fn calibration(&self) -> &[f32] {
         &self.calibration
+    }
+
+    /// For each band, the largest T, Q or U of the training set.
+    pub fn brightest_uk(&self) -> &[f32] {
+        &self.brightest_uk
     }
 
     /// The network from µK_CMB to µK_CMB, given the trained [`Problem::start`].
