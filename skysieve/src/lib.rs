@@ -1,5 +1,6 @@
 //! Separates microwave sky maps into CMB and Galactic emission with neural networks.
 
+pub mod built_in;
 pub mod card;
 pub mod cli;
 mod error;
