@@ -5,6 +5,7 @@ pub mod card;
 pub mod cli;
 mod error;
 pub mod output;
+pub mod picture;
 pub mod plot;
 mod progress;
 pub mod table;
