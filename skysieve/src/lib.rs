@@ -4,6 +4,7 @@ pub mod built_in;
 pub mod card;
 pub mod cli;
 mod error;
+pub mod npy;
 pub mod output;
 pub mod picture;
 pub mod plot;
