@@ -1,12 +1,15 @@
-//! Text tables of numbers, such as beams and spectra, as programs and spreadsheets save them.
+//! Tables by multipole, such as beams and spectra, as programs and spreadsheets save them.
 
 use std::io::Read;
 use std::path::Path;
 
+use crate::fits::Fits;
 use crate::{Error, Result};
 
 /// Ten times a spectrum file of twenty columns up to ℓ = 20,000.
 const MAX_BYTES: u64 = 64 << 20;
+
+const MULTIPOLE: &[&str] = &["l", "ell", "ℓ", "multipole", "leff"];
 
 /// Columns of equal length, with at least one row.
 #[derive(Debug, PartialEq)]
@@ -27,7 +30,38 @@ impl Table {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(Error::file(path, "is over 64 MiB; give a table with a row for each ℓ"));
         }
-        Self::parse(&String::from_utf8_lossy(&bytes)).map_err(|error| error.in_file(path))
+        let table = if bytes.starts_with(b"SIMPLE  =") {
+            Self::from_fits(&Fits::open(path)?)
+        } else {
+            Self::parse(&String::from_utf8_lossy(&bytes))
+        };
+        table.map_err(|error| error.in_file(path))
+    }
+
+    /// The first table of a FITS file, with squared temperatures in µK². Without a column of ℓ,
+    /// rows count from ℓ = 0.
+    fn from_fits(fits: &Fits) -> Result<Self> {
+        let mut table = Self { preamble: Vec::new(), names: Vec::new(), columns: Vec::new() };
+        if let Some(hdu) = fits.hdus.iter().find(|hdu| hdu.shape().is_none() && hdu.rows() > 0) {
+            for (index, column) in hdu.columns().iter().enumerate() {
+                let unit = column.unit.as_deref().and_then(|unit| unit.strip_suffix('2'));
+                let unit = unit.and_then(|unit| unit.trim_end_matches(['^', '*']).parse().ok());
+                let scale = unit.map_or(Ok(1.0), |unit: crate::Unit| unit.in_uk_cmb(None))?.powi(2);
+                table.columns.push(hdu.column_at(index)?.iter().map(|v| v * scale).collect());
+                table.names.push(plain_name(&column.name));
+            }
+        }
+        let rows = table.columns.first().map_or(0, Vec::len);
+        let whole =
+            |column: &Vec<f64>| column.len() == rows && column.iter().all(|v| v.is_finite());
+        if rows == 0 || !table.columns.iter().all(whole) {
+            return Err(Error::invalid("has no table of finite numbers; give a row for each ℓ"));
+        }
+        if table.position(MULTIPOLE).is_none() {
+            table.names.push("ell".into());
+            table.columns.push((0..rows).map(|ell| ell as f64).collect());
+        }
+        Ok(table)
     }
 
     pub fn parse(text: &str) -> Result<Self> {
@@ -83,7 +117,7 @@ impl Table {
         if self.columns.len() == 1 {
             return Ok(((0..rows).map(|ell| ell as f64).collect(), self));
         }
-        let position = self.position(&["l", "ell", "ℓ", "multipole", "leff"]).unwrap_or(0);
+        let position = self.position(MULTIPOLE).unwrap_or(0);
         let unsorted = self.columns.remove(position);
         if !self.names.is_empty() {
             self.names.remove(position);
@@ -141,14 +175,16 @@ fn number(cell: &str) -> Option<f64> {
     cell.parse().or_else(|_| plain().parse()).ok()
 }
 
-/// The names in a header line, without any units in brackets.
+/// The names in a header line.
 fn names(line: &str) -> Vec<String> {
-    let plain = |cell: &String| {
-        let name = cell.split(['[', '(']).next().unwrap_or_default().to_lowercase();
-        name.chars().filter(|c| c.is_alphanumeric()).collect::<String>()
-    };
     let cells = cells(line.trim_start_matches(['#', '%', '!', ' ']));
-    cells.iter().map(plain).filter(|name| !name.is_empty()).collect()
+    cells.iter().map(|cell| plain_name(cell)).filter(|name| !name.is_empty()).collect()
+}
+
+/// A name in lower case, without punctuation or a unit in brackets.
+pub(crate) fn plain_name(text: &str) -> String {
+    let name = text.split(['[', '(']).next().unwrap_or_default().to_lowercase();
+    name.chars().filter(|c| c.is_alphanumeric()).collect()
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ pub mod output;
 pub mod picture;
 pub mod plot;
 mod progress;
+pub mod spectra;
 pub mod table;
 #[cfg(feature = "train")]
 pub mod train;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::Spin;
-use crate::table::{Table, interpolate};
+use crate::table::{Table, interpolate, plain_name};
 use crate::{Error, Result};
 
 /// A round beam. Its b_ℓ is an amplitude: power goes as b_ℓ². The default smooths nothing.
@@ -35,11 +35,28 @@ impl Beam {
         Ok(Self(Shape::Gaussian { fwhm_arcmin }))
     }
 
-    /// Reads a table of ℓ and b_ℓ, such as WMAP's, or a single column of b_ℓ from ℓ = 0.
+    /// Reads a text or FITS table of ℓ and b_ℓ, such as WMAP's, or one column of b_ℓ from ℓ = 0.
     pub fn read(path: &Path) -> Result<Self> {
-        let (ells, table) = Table::read(path)?.split_multipoles().map_err(|e| e.in_file(path))?;
-        let named = table.position(&["bl", "b", "beam", "bell", "beaml", "transfer"]);
-        let values = table.columns[named.unwrap_or(0)].clone();
+        Self::read_column(path, None)
+    }
+
+    /// Reads the beam in the named column, for a file of several such as QUIJOTE's.
+    pub fn read_column(path: &Path, column: Option<&str>) -> Result<Self> {
+        let (ells, mut table) =
+            Table::read(path)?.split_multipoles().map_err(|e| e.in_file(path))?;
+        let is_beam = |name: &&String| name.starts_with('b') && !name.contains("err");
+        let beams: Vec<_> = table.names.iter().filter(is_beam).collect();
+        let index = match (column, beams.as_slice()) {
+            (Some(name), _) => table.position(&[&plain_name(name)]),
+            (None, [name]) => table.position(&[name]),
+            (None, []) => Some(0),
+            (None, _) => None,
+        };
+        let index = index.ok_or_else(|| {
+            let names = table.names.join(", ");
+            Error::file(path, format!("choose one of its columns ({names}), as in FILE:COLUMN"))
+        })?;
+        let values = table.columns.swap_remove(index);
         if ells[0] > 2.0 || !(0.8..=1.2).contains(&values[0]) {
             let problem = format!(
                 "starts with {} at ℓ = {}, so it is no beam; give columns of ℓ and b_ℓ, with b_ℓ \
@@ -51,9 +68,15 @@ impl Beam {
         Ok(Self(Shape::Measured { path: path.into(), ells, values }))
     }
 
-    /// A width in arcminutes if `text` is a number, and otherwise the name of a beam file.
+    /// A width in arcminutes if `text` is a number, and otherwise a beam's `FILE` or `FILE:COLUMN`.
     pub fn from_argument(text: &str) -> Result<Self> {
-        text.trim().parse().map_or_else(|_| Self::read(Path::new(text)), Self::gaussian)
+        match (text.trim().parse(), text.rsplit_once(':')) {
+            (Ok(fwhm_arcmin), _) => Self::gaussian(fwhm_arcmin),
+            (_, Some((file, column))) if Path::new(file).is_file() => {
+                Self::read_column(Path::new(file), Some(column))
+            }
+            _ => Self::read(Path::new(text)),
+        }
     }
 
     /// The width of a Gaussian beam.

@@ -20,6 +20,9 @@ use super::wigner::{Wigner, gauss_legendre};
 use super::{Bins, Form, Mode, Pair};
 use crate::{Error, Result};
 
+/// A bin with less of its power to itself is lost among its neighbours.
+const LEAST_OWN_SHARE: f64 = 1e-3;
+
 /// Spectra as columns: a row for each multipole, or for each bin.
 pub(super) type Columns = DMatrix<f64>;
 
@@ -137,8 +140,14 @@ impl Coupling {
         };
         let solvers: Vec<_> =
             solved.par_iter().map(|response| binning.square(response).lu()).collect();
-        if !solvers.iter().all(LU::is_invertible) {
-            return Err(Error::invalid("the mask leaves a bin without modes; use wider bins"));
+        // A pivot is what a bin measures that the bins before it do not.
+        let shares = solvers[0].u().diagonal().component_div(&binning.square(tt).diagonal());
+        let distinct = shares.iter().all(|share| share.abs() > LEAST_OWN_SHARE);
+        if !distinct || !solvers.iter().all(LU::is_invertible) {
+            return Err(Error::invalid(
+                "the mask keeps too little sky for bins this narrow: some have no modes of their \
+                 own; use wider bins",
+            ));
         }
         let (direct, binned_leak) = (direct.map(Clone::clone), binning.square(&leak));
         Ok(Self { direct, leak, binned_leak, solvers, pure })

@@ -34,7 +34,7 @@ struct Column {
 }
 
 impl Theory {
-    /// Reads CAMB's or WMAP's text files, or a table with named columns.
+    /// Reads CAMB's or WMAP's text files, HEALPix's FITS files, or a table with named columns.
     pub fn read(path: &Path) -> Result<Self> {
         Self::from_table(Table::read(path)?).map_err(|error| error.in_file(path))
     }
@@ -110,7 +110,7 @@ impl Theory {
     }
 }
 
-/// Columns under names such as `TT`, `Dl_TT` or `Cl_TT`.
+/// Columns under names such as `TT`, `Dl_TT` or `Cl_TT`, or under those that HEALPix gives to C_ℓ.
 fn named_columns(table: &Table) -> Vec<Column> {
     let find = |pair: Pair| {
         let name = pair.to_string().to_lowercase();
@@ -120,7 +120,16 @@ fn named_columns(table: &Table) -> Vec<Column> {
         };
         let error = table.position(&[&format!("{name}err")]);
         let dl = under(&["", "d", "dl"]).map(|index| Column { pair, index, error, scale: |_| 1.0 });
-        dl.or_else(|| Some(Column { pair, index: under(&["c", "cl"])?, error, scale: dl_per_cl }))
+        let healpix: &[&str] = match pair {
+            Pair::TT => &["temperature"],
+            Pair::EE => &["gradient"],
+            Pair::BB => &["curl"],
+            Pair::TE => &["tg", "gt"],
+            Pair::TB => &["tc", "ct"],
+            Pair::EB => &["gc", "cg"],
+        };
+        let cl = under(&["c", "cl"]).or(table.position(healpix));
+        dl.or(cl.map(|index| Column { pair, index, error, scale: dl_per_cl }))
     };
     Pair::ALL.into_iter().filter_map(find).collect()
 }

@@ -2,6 +2,7 @@
 
 mod completions;
 mod context;
+mod spectra;
 #[cfg(feature = "train")]
 mod train;
 
@@ -52,6 +53,7 @@ macro_rules! commands {
 commands! {
     #[cfg(feature = "train")]
     Train => train,
+    Spectra => spectra,
     Completions => completions,
 }
 
