@@ -18,7 +18,7 @@
 
 use std::fmt;
 
-use ndarray::{Array1, Array2, Array4};
+use ndarray::{Array1, Array2, Array4, ArrayView4};
 
 /// The most values that one sample of one node may hold.
 pub const MAX_VALUES: usize = 1 << 28;
@@ -86,6 +86,23 @@ impl Layout {
             Self::ChannelsFirst => vec![channels, height, width],
             Self::ChannelsLast => vec![height, width, channels],
         }
+    }
+
+    /// The whole samples in `values`, seen as `[sample, channel, row, column]`.
+    pub fn samples(self, shape: Shape, values: &[f32]) -> ArrayView4<'_, f32> {
+        let (count, Shape { channels, height, width }) = (values.len() / shape.values(), shape);
+        let (dims, order) = match self {
+            Self::ChannelsLast => ([count, height, width, channels], [0, 3, 1, 2]),
+            _ => ([count, channels, height, width], [0, 1, 2, 3]),
+        };
+        let view = ArrayView4::from_shape(dims, &values[..count * shape.values()]);
+        view.expect("the slice holds exactly these samples").permuted_axes(order)
+    }
+
+    /// The values of `[sample, channel, row, column]` in this layout's order.
+    pub fn flatten(self, samples: ArrayView4<f32>) -> Vec<f32> {
+        let order = if self == Self::ChannelsLast { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
+        samples.permuted_axes(order).iter().copied().collect()
     }
 }
 

@@ -7,5 +7,6 @@ mod network;
 pub mod onnx;
 pub mod patch;
 pub mod pixel;
+pub mod quantize;
 pub mod recipe;
 pub mod reference;

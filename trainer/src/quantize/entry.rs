@@ -1,0 +1,174 @@
+//! What tensor 0 holds, and how much of it fits in 16 bits.
+
+use nalgebra::DMatrix;
+use ndarray::{Array1, Array2, Array4, ArrayView1, ArrayView2, ArrayView4, Axis, concatenate, s};
+
+use super::program::{Program, StageOp};
+use super::spread_out;
+
+/// Medians and quantiles are taken over at most this many samples.
+const QUANTILE_SAMPLES: usize = 4096;
+/// The most input channels for which a mix is tried.
+const MAX_MIXED: usize = 256;
+/// Standard deviations that a channel is taken to reach, whatever the samples reached.
+const DEVIATIONS: f64 = 4.5;
+
+/// A perceptron with the offsets of its inputs taken off at the entry.
+pub(super) fn centred(program: &Program, pixels: ArrayView2<f32>) -> Program {
+    let pixels = spread_out(pixels, QUANTILE_SAMPLES);
+    let centre = pixels.map_axis(Axis(0), |values| {
+        let [low, middle, high] = quantiles(values.mapv(f64::from).view(), [0.1, 0.5, 0.9]);
+        if values.len() >= 4 && middle.abs() > 2.0 * (high - low) { middle } else { 0.0 }
+    });
+    let mut program = program.clone();
+    for stage in program.stages.iter_mut().filter(|stage| stage.sources[0] == 0) {
+        if let StageOp::Filter(filter) = &mut stage.op {
+            let weights: ArrayView2<f64> = filter.weights.slice(s![.., ..centre.len(), 0, 0]);
+            filter.bias += &weights.dot(&centre);
+        }
+    }
+    Program { centre, ..program }
+}
+
+/// A perceptron whose entry does the cancelling of its first layer in floats, so that the integer
+/// weights left to that layer are orthogonal. With it comes whether that layer is blind to some
+/// combination of inputs by design, as one of band differences is to the CMB.
+pub(super) fn mixed(program: &Program, pixels: ArrayView2<f32>) -> Option<(Program, bool)> {
+    let blocks: Vec<_> =
+        program.first_weights().map(|weights| weights.slice_move(s![.., .., 0, 0])).collect();
+    let weights = concatenate(Axis(0), &blocks).ok().filter(|all| all.ncols() <= MAX_MIXED)?;
+    let pixels = spread_out(pixels, QUANTILE_SAMPLES).mapv(f64::from) - &program.centre;
+    let typical = |values: ArrayView1<f64>| quantiles(values.abs().view(), [0.75])[0];
+    let or_one = |size: f64| if size > 0.0 { size } else { 1.0 };
+    let inputs = pixels.map_axis(Axis(0), typical).mapv(or_one);
+    let least = weights.abs().dot(&inputs) * 1e-6;
+    let sums = (pixels.dot(&weights.t()).map_axis(Axis(0), typical) + least).mapv(or_one);
+    let even = weights / sums.view().insert_axis(Axis(1));
+
+    let balanced = DMatrix::from_fn(even.nrows(), even.ncols(), |row, column| {
+        even[[row, column]] * inputs[column]
+    });
+    let factors = balanced.try_svd(true, false, f64::EPSILON, 10_000)?;
+    let (left, values) = (factors.u?, factors.singular_values);
+    let rank = values.iter().filter(|&&value| value > 1e-11 * values[0]).count().max(1);
+    let basis = Array2::from_shape_fn((even.nrows(), rank), |at| left[at]);
+
+    let mut program = Program { mix: Some(basis.t().dot(&even)), ..program.clone() };
+    let (remaining, mut done) = (basis * sums.insert_axis(Axis(1)), 0);
+    for stage in program.stages.iter_mut().filter(|stage| stage.sources[0] == 0) {
+        if let StageOp::Filter(filter) = &mut stage.op {
+            let own = remaining.slice(s![
+                done..done + filter.bias.len(),
+                ..,
+                ndarray::NewAxis,
+                ndarray::NewAxis
+            ]);
+            filter.weights =
+                concatenate![Axis(1), own, filter.weights.slice(s![.., inputs.len().., .., ..])];
+            done += filter.bias.len();
+        }
+    }
+    Some((program, rank < values.len()))
+}
+
+/// Tensor 0 of each sample, in real numbers.
+pub(super) fn tensor(program: &Program, samples: ArrayView4<f32>) -> Array4<f32> {
+    let centred = |(n, c, y, x)| f64::from(samples[[n, c, y, x]]) - program.centre[c];
+    Array4::from_shape_fn(program.shape(0).batch(samples.dim().0), |(n, to, y, x)| {
+        match &program.mix {
+            Some(mix) => mix
+                .row(to)
+                .indexed_iter()
+                .map(|(from, weight)| weight * centred((n, from, y, x)))
+                .sum::<f64>() as f32,
+            None => centred((n, to, y, x)) as f32,
+        }
+    })
+}
+
+/// The largest magnitude in each `[sample, channel]`.
+pub(super) fn peaks(tensor: ArrayView4<f32>) -> Array2<f64> {
+    let (samples, channels, height, width) = tensor.dim();
+    if height * width == 1 {
+        return tensor.slice(s![.., .., 0, 0]).mapv(|value| value.abs().into());
+    }
+    let peak =
+        |(n, c)| tensor.slice(s![n, c, .., ..]).fold(0.0f32, |peak, value| peak.max(value.abs()));
+    Array2::from_shape_fn((samples, channels), |at| peak(at).into())
+}
+
+/// Each sample's largest [peak](peaks) as a share of its channel's `level`.
+pub(super) fn sizes(peaks: ArrayView2<f64>, level: &Array1<f64>) -> Array1<f64> {
+    let share = |(peak, &level): (&f64, &f64)| if level > 0.0 { peak / level } else { 0.0 };
+    peaks.map_axis(Axis(1), |peaks| peaks.iter().zip(level).map(share).fold(0.0, f64::max))
+}
+
+/// Whether the brightest samples so outshine the common ones that one scale cannot serve both.
+pub(super) fn spans_wide_range(tensor: ArrayView4<f32>) -> bool {
+    let peaks = peaks(tensor);
+    let sizes = sizes(peaks.view(), &peaks.fold_axis(Axis(0), 0.0, |&a, &b| f64::max(a, b)));
+    quantiles(spread_out(sizes.view(), QUANTILE_SAMPLES).view(), [0.5])[0] < 1.0 / 16.0
+}
+
+/// The magnitude that each channel reaches in data like these.
+pub(super) fn plain_level(program: &Program, tensor: ArrayView4<f32>) -> Array1<f64> {
+    let level = |values: ndarray::ArrayView3<f32>| {
+        let values = values.mapv(f64::from);
+        let doubt = 1.0 + 8.0 / values.len() as f64;
+        let likely = values.mean().unwrap_or(0.0).abs() + DEVIATIONS * values.std(0.0);
+        doubt * values.fold(likely, |peak, value| peak.max(value.abs()))
+    };
+    lifted(program, tensor.axis_iter(Axis(1)).map(level).collect())
+}
+
+/// The same for a faint sample, with the channels in the proportions that most samples show.
+pub(super) fn faint_level(program: &Program, tensor: ArrayView4<f32>) -> Array1<f64> {
+    let peaks = spread_out(peaks(tensor).view(), QUANTILE_SAMPLES);
+    let mut level = peaks.map_axis(Axis(0), |peaks| peaks.mean().unwrap_or(0.0));
+    // The first guess follows the brightest samples; the next ones give every sample an equal say.
+    for _ in 0..2 {
+        let weights =
+            sizes(peaks.view(), &level).mapv(|size| if size > 0.0 { size.recip() } else { 0.0 });
+        level = weights.dot(&peaks) / weights.len() as f64;
+    }
+    let level = lifted(program, level);
+    let sizes: Array1<f64> =
+        sizes(peaks.view(), &level).into_iter().filter(|&size| size > 0.0).collect();
+    level * if sizes.is_empty() { 1.0 } else { quantiles(sizes.view(), [0.1])[0] }
+}
+
+/// Raises the level of dead and faint channels for as long as that costs no filter any precision.
+fn lifted(program: &Program, level: Array1<f64>) -> Array1<f64> {
+    let largest = level.fold(0.0, |a, &b| f64::max(a, b));
+    let largest = if largest > 0.0 { largest } else { 1.0 };
+    let resampled = program
+        .stages
+        .iter()
+        .any(|stage| stage.sources[0] == 0 && !matches!(stage.op, StageOp::Filter(_)));
+    let mut harmless = Array1::from_elem(level.len(), if resampled { 0.0 } else { 1e6 * largest });
+    for weights in program.first_weights() {
+        for gains in weights.pow2().sum_axis(Axis(3)).sum_axis(Axis(2)).sqrt().rows() {
+            let loudest =
+                gains.iter().zip(&level).map(|(gain, level)| gain * level).fold(0.0, f64::max);
+            if loudest > 0.0 {
+                harmless.zip_mut_with(&gains, |harmless, gain| {
+                    *harmless = harmless.min(loudest / gain / 2.0)
+                });
+            } else {
+                harmless.zip_mut_with(&gains, |harmless, &gain| {
+                    *harmless = if gain > 0.0 { 0.0 } else { *harmless }
+                });
+            }
+        }
+    }
+    let lift = |(&level, harmless): (&f64, f64)| {
+        if level.max(harmless) > 0.0 { level.max(harmless) } else { largest }
+    };
+    level.iter().zip(harmless).map(lift).collect()
+}
+
+fn quantiles<const N: usize>(values: ArrayView1<f64>, shares: [f64; N]) -> [f64; N] {
+    let mut sorted = values.to_vec();
+    sorted.sort_unstable_by(f64::total_cmp);
+    shares.map(|share| sorted[(share * sorted.len() as f64) as usize])
+}
