@@ -1,9 +1,11 @@
 //! Separates microwave sky maps into CMB and Galactic emission with neural networks.
 
 pub mod built_in;
+pub mod builtin;
 pub mod card;
 pub mod cli;
 mod error;
+pub mod model;
 pub mod npy;
 pub mod output;
 pub mod picture;
@@ -15,6 +17,8 @@ pub mod table;
 pub mod train;
 
 pub use card::Card;
+pub use engine;
 pub use error::{Error, Result};
+pub use model::Model;
 pub use progress::{Progress, Silent};
 pub use sky;
