@@ -11,8 +11,19 @@ pub struct Builtin {
     pub onnx: &'static [u8],
 }
 
+// The crate's `models` is a link to the workspace's folder, which `cargo package` follows.
+macro_rules! models {
+    ($($name:literal),* $(,)?) => {
+        &[$(Builtin {
+            name: $name,
+            sieve: include_bytes!(concat!("../models/", $name, ".sieve")),
+            onnx: include_bytes!(concat!("../models/", $name, ".onnx")),
+        }),*]
+    };
+}
+
 /// Every built-in model.
-pub const ALL: &[Builtin] = &[];
+pub const ALL: &[Builtin] = models![];
 
 /// The built-in model of this name, in any letter case.
 pub fn find(name: &str) -> Option<&'static Builtin> {

@@ -1,6 +1,5 @@
 //! Separates microwave sky maps into CMB and Galactic emission with neural networks.
 
-pub mod built_in;
 pub mod builtin;
 pub mod card;
 pub mod cli;

@@ -1,9 +1,8 @@
 //! What differs between training a per-pixel network and a patch network.
 
-use ndarray::ArrayView4;
 use sky::Instrument;
 use trainer::fit::{Settings, Source};
-use trainer::graph::{Graph, GraphError};
+use trainer::graph::{Graph, GraphError, Layout};
 use trainer::pixel::{self, PAPER_SLOPE_SCATTER, Residuals, Simulator, test_residuals};
 use trainer::recipe::{Kind, Recipe};
 
@@ -109,11 +108,9 @@ impl Lesson for Pixels {
     }
 
     fn residuals(&self, finished: &Graph) -> Result<Vec<Residuals>> {
-        let shape = finished.input_shape();
         let network = |inputs: &[f32]| -> Result<Vec<f32>> {
-            let inputs = ArrayView4::from_shape(shape.batch(inputs.len() / shape.values()), inputs);
-            let outputs = trainer::reference::forward(finished, inputs.expect("whole spectra"));
-            Ok(outputs.into_iter().collect())
+            let inputs = Layout::Vector.samples(finished.input_shape(), inputs);
+            Ok(Layout::Vector.flatten(trainer::reference::forward(finished, inputs).view()))
         };
         let measure = |scatter| test_residuals(&self.simulator, scatter, network);
         Ok([measure(0.0)?, measure(PAPER_SLOPE_SCATTER)?].concat())

@@ -80,7 +80,7 @@ pub fn train(
     let lesson = lesson::prepare(&recipe).map_err(|error| error.in_file(origin))?;
 
     let checkpoint = folder.join(format!("{}.checkpoint", recipe.name));
-    let is_new = !folder.exists();
+    let new_folders: Vec<_> = folder.ancestors().take_while(|at| !at.exists()).collect();
     fs::create_dir_all(folder).map_err(|cause| Error::write(folder, cause))?;
     let trained = output::check(&checkpoint, &inputs)
         .and_then(|()| learn(&*lesson, &checkpoint, options, progress))
@@ -88,16 +88,12 @@ pub fn train(
         .map_err(|error| error.in_file(origin));
     match &trained {
         // A run at a constant rate can be lengthened later, so its checkpoint stays.
-        Ok(done)
-            if done.finished
-                && done.relative_rms.is_finite()
-                && lesson.settings().schedule != Schedule::Constant =>
-        {
+        Ok(done) if done.finished && lesson.settings().schedule != Schedule::Constant => {
             fs::remove_file(&checkpoint).map_err(|cause| Error::write(&checkpoint, cause))?;
         }
+        Ok(_) => {}
         // This fails, as it should, if the folder holds a checkpoint.
-        Err(_) if is_new => drop(fs::remove_dir(folder)),
-        _ => {}
+        Err(_) => drop(new_folders.into_iter().try_for_each(fs::remove_dir)),
     }
     trained
 }
@@ -153,8 +149,9 @@ fn write(
         training: facts(recipe, lesson, fitted),
         ..Card::new(name)
     };
-    output::write(&path("-card.toml"), card.to_toml())?;
-    drop(lesson.calibration());
+    let quantized = trainer::quantize::quantize(&graph, &lesson.calibration(), &card.to_toml())
+        .map_err(refusal)?;
+    output::write(&path(".sieve"), &quantized.bytes)?;
     output::write(&path(".onnx"), trainer::onnx::export(&graph))?;
     tables::write_losses(name, &fitted.history, &path("-loss.csv"))?;
     let residuals = lesson.residuals(&graph)?;
@@ -162,7 +159,7 @@ fn write(
         residuals_table(&residuals).write_csv(&path("-statistics.csv"))?;
     }
     let files = folder.commit()?;
-    let model = files.iter().find(|file| file.extension().is_some_and(|ending| ending == "toml"));
+    let model = files.iter().find(|file| file.extension().is_some_and(|ending| ending == "sieve"));
     Ok(Trained {
         name: name.clone(),
         model: model.expect("it was just written").clone(),
@@ -173,7 +170,7 @@ fn write(
         finished: fitted.finished,
         seconds: fitted.seconds,
         validation_loss: best(&fitted.history).map(|best| best.validation),
-        relative_rms: f64::NAN,
+        relative_rms: quantized.relative_rms,
         residuals,
     })
 }
