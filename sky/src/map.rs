@@ -161,6 +161,15 @@ impl Map {
         (0..self.grid.pixels()).filter(|&at| planes.iter().any(|plane| plane[at].is_nan())).count()
     }
 
+    /// Makes each pixel missing, and without weight, whose entry in `cut` is true.
+    pub fn blank(&mut self, cut: &[bool]) {
+        for (planes, blank) in [(&mut self.planes[..], f32::NAN), (&mut self.weights[..], 0.0)] {
+            for plane in planes.iter_mut().flatten() {
+                plane.iter_mut().zip(cut).for_each(|(v, &cut)| *v = if cut { blank } else { *v });
+            }
+        }
+    }
+
     fn full_sky(&self, values: Vec<f32>) -> Result<Vec<f32>> {
         let (given, needed, nside) = (values.len(), self.grid.pixels(), self.nside());
         if given != needed {

@@ -15,9 +15,6 @@ pub enum Error {
     /// The caller's [`Progress`](crate::Progress) asked to stop.
     #[error("interrupted")]
     Interrupted,
-    /// The request needs the `train` feature, which this build lacks.
-    #[error("{0} needs the float network, which this build lacks; build with the `train` feature")]
-    NeedsTraining(&'static str),
 }
 
 impl Error {

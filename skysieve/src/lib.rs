@@ -1,9 +1,13 @@
 //! Separates microwave sky maps into CMB and Galactic emission with neural networks.
 
+pub mod arrays;
+pub mod built_in;
 pub mod builtin;
 pub mod card;
+pub mod clean;
 pub mod cli;
 mod error;
+pub mod inspect;
 pub mod model;
 pub mod npy;
 pub mod output;
@@ -14,6 +18,8 @@ pub mod spectra;
 pub mod table;
 #[cfg(feature = "train")]
 pub mod train;
+#[cfg(feature = "train")]
+pub mod validate;
 
 pub use card::Card;
 pub use engine;

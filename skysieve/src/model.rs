@@ -114,6 +114,11 @@ impl Model {
         &self.origin
     }
 
+    /// Its file, if it came from one.
+    pub fn path(&self) -> Option<&Path> {
+        if let Origin::File(path) = &self.origin { Some(path) } else { None }
+    }
+
     /// What the model says about itself.
     pub fn card(&self) -> Result<Card> {
         Card::from_toml(self.checked().network().card)

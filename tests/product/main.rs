@@ -1,4 +1,8 @@
 //! Tests of the `skysieve` command as its users run it. One module for each command or subject.
 
+mod arrays;
+mod bad_input;
+mod bands;
+mod clean;
 mod support;
 mod usage;

@@ -215,7 +215,19 @@ impl MapFile {
         self.read_from(self.hdu(), column)
     }
 
-    /// The same for a column of any HDU that runs parallel to the map's.
+    /// Shows `visit` a column's stored values, a block at a time and in the file's order.
+    pub fn visit_column(&self, column: &Column, mut visit: impl FnMut(&mut [f32])) -> Result<()> {
+        self.check_length(self.hdu(), column)?;
+        let (len, mut block) = (self.hdu().rows() * column.repeat, vec![0.0; CHUNK]);
+        for first in (0..len).step_by(CHUNK) {
+            block.truncate(len - first);
+            self.hdu().read(&[column], first, &mut [&mut block])?;
+            visit(&mut block);
+        }
+        Ok(())
+    }
+
+    /// [`MapFile::read_column`] for a column of any HDU that runs parallel to the map's.
     pub(super) fn read_from(&self, hdu: &Hdu, column: &Column) -> Result<Vec<f32>> {
         self.check_length(hdu, column)?;
         let mut values = vec![0.0; self.nside.pixels()];

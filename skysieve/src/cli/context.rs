@@ -14,7 +14,6 @@ use crate::{Error, Progress, Result};
 #[derive(Debug)]
 pub struct Context {
     /// `--seed`, if it was given.
-    #[allow(dead_code)]
     pub seed: Option<u64>,
     json: bool,
     last_shown: Mutex<Instant>,

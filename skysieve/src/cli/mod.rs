@@ -1,10 +1,17 @@
 //! The command line. Each command is one file that parses, calls the library and prints.
 
+mod bench;
+mod clean;
 mod completions;
 mod context;
+mod inputs;
+mod inspect;
+mod run;
 mod spectra;
 #[cfg(feature = "train")]
 mod train;
+#[cfg(feature = "train")]
+mod validate;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -51,8 +58,14 @@ macro_rules! commands {
 }
 
 commands! {
+    Inspect => inspect,
+    Clean => clean,
+    #[cfg(feature = "train")]
+    Validate => validate,
     #[cfg(feature = "train")]
     Train => train,
+    Run => run,
+    Bench => bench,
     Spectra => spectra,
     Completions => completions,
 }

@@ -1,0 +1,158 @@
+"""Times `skysieve clean wmap-p` beside healpy + ONNX Runtime + healpy, with peak memory.
+
+The maps are random, in the layout of the released WMAP files. Skysieve is timed as a whole
+process; the peer after its imports and with its session loaded. Files are in the page cache.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import healpy as hp
+import numpy as np
+import onnxruntime as ort
+from astropy.io import fits
+
+ROOT = Path(__file__).resolve().parent.parent
+SKYSIEVE = os.environ.get("SKYSIEVE", str(ROOT / "target/release/skysieve"))
+BANDS = {"K": 22.8, "Ka": 33.0, "Q": 40.6, "V": 60.8, "W": 93.5}
+TIME_LIMIT = 3.0
+
+
+def write_band(
+    path: Path, nside: int, ghz: float, ordering: str, weights: bool
+) -> None:
+    """Writes one band: a first table of maps and counts, and perhaps a second of weights."""
+    pixels = 12 * nside**2
+    names = ["TEMPERATURE", "Q_POLARISATION", "U_POLARISATION", "N_OBS"]
+    # Large skies repeat a smaller one, which costs the programs under test the same.
+    size = min(pixels, 12 * 256**2)
+    sky = np.random.default_rng(0).normal(0, 0.05, (size, 4)) * (ghz / 22.8) ** -3
+    rows = (sky + np.random.default_rng(int(ghz)).normal(0, 0.07, (size, 4))).astype(
+        ">f4"
+    )
+    rows[:, 3] = 1000
+    fits.PrimaryHDU().writeto(path, overwrite=True)
+    tables = [(names, ["mK,thermodynamic"] * 3 + ["counts"])]
+    tables += [(["N_OBS", "QQ", "QU", "UU"], ["counts"] * 4)] * weights
+    with path.open("ab") as file:
+        for table, units in tables:
+            columns = [
+                fits.Column(name, "E", unit)
+                for name, unit in zip(table, units, strict=True)
+            ]
+            header = fits.BinTableHDU.from_columns(columns).header
+            header.update(
+                NAXIS2=pixels, PIXTYPE="HEALPIX", ORDERING=ordering, NSIDE=nside
+            )
+            file.write(header.tostring().encode())
+            for _ in range(pixels // size):
+                file.write(rows.tobytes())
+            file.write(bytes(-16 * pixels % 2880))
+
+
+def peer(paths: list[str], output: str) -> None:
+    """Prints the best time of what a user would otherwise write."""
+    session = ort.InferenceSession(str(ROOT / "models/wmap-p.onnx"))
+    name, times = session.get_inputs()[0].name, []
+    while not times or (len(times) < 5 and sum(times) < TIME_LIMIT):
+        start = time.perf_counter()
+        maps = [
+            hp.read_map(path, field=(1, 2), nest=True, dtype=np.float32)
+            for path in paths
+        ]
+        rows = np.stack([plane for band in maps for plane in band], axis=1)
+        rows *= 1000
+        (cmb,) = session.run(None, {name: rows})
+        hp.write_map(output, list(cmb.T), nest=True, dtype=np.float32, overwrite=True)
+        times.append(time.perf_counter() - start)
+        del maps, rows, cmb
+    print(min(times))
+
+
+def measure(command: list[str]) -> tuple[float, float, str]:
+    """A process's seconds, peak memory in MiB and output."""
+    # A child's peak counts its parent's memory at the fork, so a small parent starts it.
+    starter = (
+        "import resource, subprocess, sys, time\n"
+        "start = time.perf_counter()\n"
+        "subprocess.run(sys.argv[1:], check=True)\n"
+        "peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss\n"
+        "print(time.perf_counter() - start, peak / 1024)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-Sc", starter, *command],
+        check=False,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    *output, last = done.stdout.splitlines()
+    seconds, peak = map(float, last.split())
+    return seconds, peak, "\n".join(output)
+
+
+def compare(folder: Path, nside: int, variant: str) -> str:
+    """One row of the table."""
+    paths = [folder / f"wmap_band_iqumap_{band}_v5.fits" for band in BANDS]
+    for path, ghz in zip(paths, BANDS.values(), strict=True):
+        ordering = "RING" if variant == "one band RING" and ghz < 30 else "NESTED"
+        write_band(path, nside, ghz, ordering, weights=nside <= 512)
+    if variant == "gzip":
+        for packer in [subprocess.Popen(["gzip", "-1f", path]) for path in paths]:
+            packer.wait()
+    files = [f"{path}.gz" if variant == "gzip" else str(path) for path in paths]
+    ours, theirs = str(folder / "ours.fits"), str(folder / "theirs.fits")
+    runs: list[tuple[float, float, str]] = []
+    while len(runs) < 2 or (
+        len(runs) < 10 and sum(run[0] for run in runs) < TIME_LIMIT
+    ):
+        runs.append(measure([SKYSIEVE, "clean", "wmap-p", *files, "-o", ours]))
+    seconds, peak = min(run[0] for run in runs), max(run[1] for run in runs)
+    _, peer_peak, printed = measure(
+        [sys.executable, __file__, "--peer", *files, theirs]
+    )
+    a, b = (hp.read_map(path, field=0, nest=None) for path in (ours, theirs))
+    if not np.std(a - b) < 2e-3 * np.std(b):
+        sys.exit(f"the two results differ at nside {nside}")
+    for file in [*files, ours, theirs]:
+        Path(file).unlink()
+    cells = f"{seconds:.3f} | {peak:.0f} | {float(printed):.3f} | {peer_peak:.0f}"
+    return f"| {nside} | {variant} | {cells} | {float(printed) / seconds:.1f}x |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--nside", type=int, nargs="+", help="only the plain layout, at these"
+    )
+    parser.add_argument("--peer", nargs="+", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.peer:
+        return peer(args.peer[:-1], args.peer[-1])
+    plain = "as released"
+    cases = [
+        (32, plain),
+        (512, plain),
+        (512, "one band RING"),
+        (256, "gzip"),
+        (1024, plain),
+    ]
+    print(
+        "| nside | Files | Skysieve, s | MiB | healpy + ONNX Runtime, s | MiB | Ratio |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        for nside, variant in (
+            [(nside, plain) for nside in args.nside] if args.nside else cases
+        ):
+            print(compare(Path(folder), nside, variant), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+//! `skysieve run`.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::Context;
+use super::inputs::ModelArgs;
+use crate::arrays::{self, RunSummary};
+use crate::output::{self, StagedFolder};
+use crate::{Result, npy};
+
+/// Run a model on an array
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// Float32 in the ONNX graph's own layout; the first axis is the batch
+    #[arg(value_name = "X.npy")]
+    input: PathBuf,
+    /// The array to write
+    #[arg(short, long, value_name = "Y.npy")]
+    output: PathBuf,
+    /// Also write every layer's 16-bit output here and print its digest, to test a port against
+    #[arg(long, value_name = "DIR")]
+    layers: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    summary: RunSummary,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    layers: Vec<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let (model, inputs) = (args.model.load()?, [&args.input, &args.model.name]);
+    output::check(&args.output, inputs)?;
+    let input = npy::read(&args.input)?;
+    arrays::output_shape(&model, input.shape()).map_err(|error| error.in_file(&args.input))?;
+    let (array, summary) = arrays::run(&model, &model, input.view())?;
+    let (mut text, mut layers) = (summary.to_string(), Vec::new());
+    if let Some(folder) = &args.layers {
+        let staged = StagedFolder::new(folder, inputs)?;
+        for (index, tensor) in arrays::layers(&model, input.view())?.iter().enumerate() {
+            npy::write(&staged.path(format!("layer-{index:02}.npy")), tensor.view())?;
+            layers.push(arrays::tensor_digest(tensor));
+            text += &format!("layer {index:02} {}\n", layers[index]);
+        }
+        staged.commit()?;
+    }
+    npy::write(&args.output, array.view())?;
+    context.report(&Report { summary, layers }, text)
+}

@@ -1,0 +1,161 @@
+//! `clean` gives one result however the maps were saved.
+
+use skysieve::clean::{Arrays, Input, Options, clean};
+use skysieve::sky::fits::{Header, MapFile};
+use skysieve::sky::harmonics::{Beam, smooth};
+use skysieve::sky::units::cmb_per_rj;
+use skysieve::sky::{Grid, Map, Nside, Ordering, Stokes, UNSEEN};
+use skysieve::{Model, Silent};
+
+use crate::bands::{BANDS, FILES, Style, cleaning, distance, five_bands};
+use crate::support::Scratch;
+
+#[test]
+fn kernels_threads_and_the_order_of_arguments_give_one_file() {
+    // Several waves of blocks, the last one short.
+    let scratch = Scratch::with_bands(&five_bands(160), &Style::default());
+    let expected = scratch.json(cleaning("wmap-p", &[]));
+    let file = std::fs::read(scratch.path("out.fits")).unwrap();
+    let kernels = scratch.json(["inspect", "wmap-p"])["kernels"].take();
+    let kernels =
+        kernels.as_array().unwrap().iter().map(|name| ["--kernel", name.as_str().unwrap()]);
+    for more in kernels.chain([["--threads", "1"], ["--threads", "5"]]) {
+        let mut args = cleaning("wmap-p", &more);
+        args[2..7].reverse();
+        assert_eq!(scratch.json(args), expected, "{more:?}");
+        assert!(std::fs::read(scratch.path("out.fits")).unwrap() == file, "{more:?}");
+    }
+    let written = MapFile::open(scratch.path("out.fits")).unwrap();
+    assert_eq!(written.text("DIGEST"), expected["digest"].as_str());
+    assert_eq!([written.text("MODEL"), written.text("INPUT2")], [Some("wmap-p"), Some("Ka.fits")]);
+}
+
+#[test]
+fn inputs_may_differ_in_ordering_unit_convention_and_layout() {
+    let maps = five_bands(32);
+    let scratch = Scratch::with_bands(&maps, &Style::default());
+    let digest = scratch.json(cleaning("wmap-p", &[]))["digest"].take();
+    let plain = scratch.read("out.fits");
+    let nested = Style { ordering: Ordering::Nested, ..Style::default() };
+    let names = ["I_STOKES", "q_stokes", "U-POLARISATION"];
+    scratch.save("K.fits", &maps[0], &nested);
+    scratch.save(
+        "Ka.fits",
+        &maps[1],
+        &Style { factors: [1.0, 1.0, -1.0], ..Style::with("POLCCONV", "IAU") },
+    );
+    scratch.save("Q.fits", &maps[2], &Style { names, per_row: 1024, ..nested.clone() });
+    assert_eq!(scratch.json(cleaning("wmap-p", &[]))["digest"], digest);
+
+    let rj = [1e-3 / cmb_per_rj(93.5) as f32; 3];
+    scratch.save("V.fits", &maps[3], &Style { unit: "", factors: [1e-6; 3], ..nested });
+    scratch.save("W.fits", &maps[4], &Style { unit: "mK_RJ", factors: rj, ..Style::default() });
+    assert_eq!(scratch.json(cleaning("wmap-p", &["--unit", "K"]))["ordering"], "NESTED");
+    assert!(distance(&scratch.read("out.fits"), &plain) < 0.01);
+}
+
+#[test]
+fn a_band_comes_from_the_header_or_the_argument() {
+    let maps = five_bands(4);
+    let scratch = Scratch::with_bands(&maps, &Style::default());
+    let expected = scratch.json(cleaning("wmap-t", &[]));
+    scratch.save("a.fits", &maps[0], &Style::with("FREQ", "K band"));
+    scratch.save("b.fits", &maps[1], &Style::with("FREQ", "33 GHz"));
+    scratch.save("c.fits", &maps[2], &Style::with("FREQ", " band "));
+    scratch.save("nside=4_V.fits", &maps[3], &Style::default());
+    let args = [
+        "clean",
+        "wmap-t",
+        "W.fits",
+        "q=c.fits",
+        "b.fits",
+        "nside=4_V.fits",
+        "a.fits",
+        "-o",
+        "2.fits",
+    ];
+    assert_eq!(scratch.json(args), expected);
+}
+
+#[test]
+fn a_pixel_missing_or_masked_in_any_band_is_missing_and_counted() {
+    let mut maps = five_bands(8);
+    let whole = Scratch::with_bands(&maps, &Style::default());
+    whole.json(cleaning("wmap-p", &[]));
+    maps[0].plane_mut(Stokes::Q).unwrap()[700] = UNSEEN;
+    maps[4].plane_mut(Stokes::U).unwrap()[701] = f32::INFINITY;
+    maps[2].plane_mut(Stokes::T).unwrap()[702] = f32::NAN;
+    let scratch = Scratch::with_bands(&maps, &Style::default());
+    // The four pixels at the north pole, at the map's nside, a coarser one and a finer one.
+    for (nside, ordering, cut) in
+        [(8, Ordering::Nested, 4), (4, Ordering::Ring, 16), (64, Ordering::Nested, 4)]
+    {
+        let grid = Grid::ring(Nside::new(nside).unwrap());
+        let mask = (0..grid.pixels()).map(|pixel| if pixel < 4 { 0.0 } else { 0.5 }).collect();
+        let mask = Map::new(grid).with(Stokes::T, mask).unwrap();
+        scratch.save("mask.fits", &mask, &Style { ordering, unit: "", ..Style::default() });
+        let summary = scratch.json(cleaning("wmap-p", &["--mask", "mask.fits"]));
+        assert_eq!([&summary["missing"], &summary["out_of_range"]], [cut + 2, 0]);
+        let cleaned = scratch.read("out.fits");
+        for (_, values) in cleaned.planes() {
+            assert!([0, 3, 700, 701].iter().all(|&pixel| values[pixel].is_nan()));
+        }
+        assert_eq!(
+            (cleaned.missing(), distance(&cleaned, &whole.read("out.fits"))),
+            (cut + 2, 0.0)
+        );
+    }
+}
+
+#[test]
+fn arrays_in_memory_give_the_command_s_file() {
+    let maps = five_bands(16);
+    let style = Style { unit: "mK", factors: [1e-3; 3], ..Style::default() };
+    let scratch = Scratch::with_bands(&maps, &style);
+    let expected = scratch.json(cleaning("wmap-t", &[]));
+    let millikelvin =
+        |map: &Map| map.require(Stokes::T).unwrap().iter().map(|t| t * 1e-3).collect();
+    let values: Vec<Vec<f32>> = maps.iter().map(millikelvin).collect();
+    let arrays =
+        values.iter().map(|t| Arrays { planes: vec![(Stokes::T, t)], ..Arrays::default() });
+    let inputs: Vec<_> =
+        BANDS.iter().zip(arrays).map(|(&band, arrays)| Input::arrays(band, arrays)).collect();
+    let model = Model::load("wmap-t").unwrap();
+    let mut options = Options { ordering: Some(Ordering::Ring), ..Options::default() };
+    let refusal = clean(&model, &inputs, &options, &Silent).unwrap_err().to_string();
+    assert!(refusal.contains("band K") && refusal.contains("no unit"), "{refusal}");
+    options.unit = "mK".parse().ok();
+    assert_eq!(
+        clean(&model, &inputs, &options, &Silent).unwrap().summary.digest,
+        expected["digest"]
+    );
+
+    let files = FILES.map(|name| Input::file(scratch.path(name)));
+    let cleaned = clean(&model, &files, &Options::default(), &Silent).unwrap();
+    assert!(cleaned.write(&scratch.path("K.fits")).is_err());
+    cleaned.write(&scratch.path("library.fits")).unwrap();
+    let [library, command] =
+        ["library.fits", "out.fits"].map(|name| std::fs::read(scratch.path(name)).unwrap());
+    assert!(library == command);
+}
+
+#[test]
+fn bands_at_unequal_beams_are_brought_to_the_widest() {
+    let temperature =
+        |mut map: Map| Map::new(map.grid()).with(Stokes::T, map.take(Stokes::T).unwrap());
+    let at = |map: &Map, fwhm| smooth(map, &Beam::gaussian(fwhm).unwrap()).unwrap();
+    let maps: Vec<_> =
+        five_bands(32).into_iter().map(|map| at(&temperature(map).unwrap(), 300.0)).collect();
+    let cleaned = |beams: [f64; 5]| {
+        let scratch = Scratch::new();
+        for ((name, map), beam) in FILES.iter().zip(&maps).zip(beams) {
+            let header = Header::new().with_beam(beam);
+            scratch.save(name, &at(map, beam), &Style { header, ..Style::default() });
+        }
+        scratch.json(cleaning("wmap-t", &[]));
+        assert_eq!(MapFile::open(scratch.path("out.fits")).unwrap().beam_arcmin(), Some(480.0));
+        scratch.read("out.fits")
+    };
+    let apart = distance(&cleaned([480.0, 360.0, 280.0, 190.0, 120.0]), &cleaned([480.0; 5]));
+    assert!(apart < 0.1, "{apart} µK");
+}
