@@ -175,7 +175,8 @@ impl Model {
             return self.in_arena(|engine, arena| engine.run(input, output, arena));
         }
         if !per_pixel && samples < 4 * Rayon.count() {
-            let run = || self.in_arena(|engine, arena| engine.run_on(&Rayon, input, output, arena));
+            let mut run =
+                || self.in_arena(|engine, arena| engine.run_on(&Rayon, input, output, arena));
             // Inside the pool, each layer's hand-over is a push on a queue and not a wake-up.
             return rayon::scope(|_| run());
         }
