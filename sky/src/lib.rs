@@ -14,6 +14,7 @@ mod map;
 pub mod mask;
 pub mod output;
 pub mod patch;
+pub mod region;
 mod resample;
 pub mod spectra;
 mod table;

@@ -3,9 +3,18 @@
 //! Images are `[row][column]` arrays. In a patch cut from the sphere, row 0 is the south edge
 //! and longitude falls with the column, as on the sky seen from inside.
 
+mod apodize;
+mod convolve;
+mod coupling;
+mod estimator;
+mod fit;
 mod fourier;
 mod grid;
+mod purify;
 
+pub use apodize::Apodization;
+pub use estimator::{Bandpowers, Estimator, Field, Setup};
+pub use fit::{Fitter, Measured, PolarizedFit, PowerLaw};
 pub use fourier::{Fft2, Modes};
 pub use grid::{Grid, Mode};
 pub use realfft::num_complex::Complex64;

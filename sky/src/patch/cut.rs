@@ -179,6 +179,11 @@ impl Cutter {
         self.sources.is_empty()
     }
 
+    /// About which share of each of the patch's pixels is kept.
+    pub fn coverage(&self) -> Array2<f32> {
+        self.covered(&self.sum(|_| terms(0.0, 0.0, 1.0)))
+    }
+
     /// The factor by which the cut multiplies a mode's amplitude. The HEALPix pixel window is no
     /// part of it: that is already in the map.
     pub fn window(&self, mode: &Mode) -> f64 {
@@ -213,7 +218,7 @@ impl Cutter {
             q: sums.map(|sum| sum[0] / sum[2]),
             u: sums.map(|sum| sum[1] / sum[2]),
             weight: sums.map(|sum| sum[2]),
-            coverage: self.coverage(&sums),
+            coverage: self.covered(&sums),
         })
     }
 
@@ -230,7 +235,7 @@ impl Cutter {
         Ok(ScalarCut {
             values: sums.map(|sum| sum[0] / sum[2]),
             weight: sums.map(|sum| sum[2]),
-            coverage: self.coverage(&sums),
+            coverage: self.covered(&sums),
         })
     }
 
@@ -276,7 +281,7 @@ impl Cutter {
         }
     }
 
-    fn coverage(&self, sums: &Array2<[f32; 4]>) -> Array2<f32> {
+    fn covered(&self, sums: &Array2<[f32; 4]>) -> Array2<f32> {
         if self.kernels.is_none() {
             return sums.map(|sum| sum[3]);
         }

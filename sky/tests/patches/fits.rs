@@ -1,0 +1,152 @@
+//! Power laws recovered from skies of known truth.
+
+use ndarray::Array2;
+use rayon::prelude::*;
+use sky::flat::{Fft2, Grid, Measured, PolarizedFit};
+use sky::harmonics::{Beam, Transform};
+use sky::patch::Centre;
+use sky::region::{Region, Settings};
+use sky::simulate::Stream;
+
+use crate::support::{Truth, assert_refused, noise, one_degree, ring};
+
+const STEEP: Truth = Truth { amplitude: 1.5, slope: -3.0, ratio: 0.25 };
+
+/// Each mean lies within three standard errors of the truth, and the stated errors are the scatter.
+#[track_caller]
+fn assert_honest(fits: &[PolarizedFit], truth: Truth, what: &str) {
+    type Pick = fn(&PolarizedFit) -> Option<Measured>;
+    let quantities: [(&str, Pick, f64); 5] = [
+        ("A_EE", |fit| Some(fit.ee.amplitude), truth.amplitude),
+        ("alpha_EE", |fit| fit.ee.slope, truth.slope),
+        ("A_BB", |fit| Some(fit.bb.amplitude), truth.amplitude * truth.ratio),
+        ("alpha_BB", |fit| fit.bb.slope, truth.slope),
+        ("ratio", |fit| fit.ratio, truth.ratio),
+    ];
+    let mut faults = Vec::new();
+    for (name, pick, truth) in quantities.into_iter().take(if truth.ratio > 0.0 { 5 } else { 2 }) {
+        let all: Vec<_> = fits.iter().map(|fit| pick(fit).unwrap()).collect();
+        let mean =
+            |of: &dyn Fn(&Measured) -> f64| all.iter().map(of).sum::<f64>() / all.len() as f64;
+        let centre = mean(&|m| m.value);
+        let scatter = mean(&|m| (m.value - centre).powi(2)).sqrt();
+        let off = (centre - truth) / scatter * (all.len() as f64).sqrt();
+        let covered = mean(&|m| f64::from((m.value - truth).abs() < m.error));
+        let stated = mean(&|m| m.error) / scatter;
+        println!(
+            "{what} {name}: {centre:.4} for {truth}, {off:+.1} standard errors; error {stated:.2} \
+             of the scatter {scatter:.3}; {covered:.2} covered"
+        );
+        if !(off.abs() < 3.0 && (0.58..=0.78).contains(&covered)) {
+            faults.push(name);
+        }
+    }
+    assert!(faults.is_empty(), "{what}: {faults:?}");
+}
+
+/// Fits 200 flat patches, as the cross of two halves if they have white noise of C_ℓ = `level`.
+fn flat_fits(
+    truth: Truth,
+    settings: Settings,
+    keep: &Array2<bool>,
+    level: f64,
+) -> Vec<PolarizedFit> {
+    let grid = Grid::square(64, 27.6);
+    let fitter =
+        Settings { grid, ..settings }.fitter(keep.view(), |mode| one_degree(mode.ell)).unwrap();
+    let plane = Fft2::new(Grid::square(256, 27.6));
+    let fit = |number| {
+        let mut stream = Stream::new(9, number, "noise");
+        truth.patches(&plane, number).map(|sky| {
+            let [first, second] = [(); 2].map(|()| {
+                let [q, u] =
+                    sky.each_ref().map(|sky| sky + noise(grid, &mut stream) * level.sqrt());
+                fitter.field(q.view(), u.view()).unwrap()
+            });
+            fitter.fit(&first, (level > 0.0).then_some(&second)).unwrap()
+        })
+    };
+    (0..std::env::var("N").map_or(50, |n| n.parse().unwrap()))
+        .into_par_iter()
+        .flat_map_iter(fit)
+        .collect()
+}
+
+fn whole() -> Array2<bool> {
+    Array2::from_elem((64, 64), true)
+}
+
+#[test]
+fn two_hundred_patches_of_the_sphere_give_back_slope_amplitude_and_ratio() {
+    let (transform, beam) = (Transform::new(ring(256).nside(), 450), Beam::gaussian(60.0).unwrap());
+    // Twenty patches that do not overlap.
+    let rows = [(90.0, 1), (45.0, 5), (0.0, 8), (-45.0, 5), (-90.0, 1)];
+    let regions: Vec<_> = (rows.into_iter())
+        .flat_map(|(lat, n)| (0..n).map(move |k| Centre { lon: f64::from(360 * k / n), lat }))
+        .map(|at| Region::plan(at, ring(256), &beam, &Settings::default(), |_| true, None))
+        .map(|plan| plan.unwrap().region.unwrap())
+        .collect();
+    let fits: Vec<_> = (0..std::env::var("N").map_or(50, |n| n.parse().unwrap()) / 5)
+        .flat_map(|number| {
+            let sky = STEEP.sky(&transform, number);
+            regions.par_iter().map(|region| region.fit(&sky, None).unwrap()).collect::<Vec<_>>()
+        })
+        .collect();
+    assert_honest(&fits, STEEP, "sphere");
+}
+
+#[test]
+fn the_result_depends_on_neither_binning_nor_purification() {
+    for (bin, purify_b) in [(25.0, true), (15.0, true), (50.0, true), (25.0, false)] {
+        let settings = Settings { bin, purify_b, ..Settings::default() };
+        let what = format!("bins of {bin}, pure {purify_b}");
+        assert_honest(&flat_fits(STEEP, settings, &whole(), 0.0), STEEP, &what);
+    }
+}
+
+#[test]
+fn shallow_and_steep_skies_are_recovered_behind_a_footprint_edge() {
+    let keep = Array2::from_shape_fn((64, 64), |(y, x)| x + 2 * y > 50 && (x, y) != (40, 40));
+    for (slope, ratio) in [(-2.0, 1.0), (-3.6, 0.1)] {
+        let truth = Truth { slope, ratio, ..STEEP };
+        assert_honest(&flat_fits(truth, Settings::default(), &keep, 0.0), truth, "edge");
+    }
+}
+
+#[test]
+fn noisy_halves_give_unbiased_fits_with_larger_errors() {
+    assert_honest(&flat_fits(STEEP, Settings::default(), &whole(), 0.15), STEEP, "noisy");
+}
+
+#[test]
+fn a_sky_without_b_gives_a_ratio_near_zero() {
+    let truth = Truth { ratio: 0.0, ..STEEP };
+    let fits = flat_fits(truth, Settings::default(), &whole(), 0.0);
+    assert_honest(&fits, truth, "no B");
+    let worst = fits.iter().map(|fit| fit.ratio.unwrap().value.abs()).fold(0.0, f64::max);
+    assert!(worst < 0.002, "{worst}");
+}
+
+#[test]
+fn pure_noise_gives_amplitudes_near_zero_and_mostly_no_slope() {
+    let fits = flat_fits(Truth { amplitude: 0.0, ..STEEP }, Settings::default(), &whole(), 1.0);
+    let share = |test: fn(&&PolarizedFit) -> bool| {
+        fits.iter().filter(test).count() as f64 / fits.len() as f64
+    };
+    assert!(share(|fit| fit.ee.amplitude.value.abs() > 3.0 * fit.ee.amplitude.error) < 0.02);
+    assert!(share(|fit| fit.ee.slope.is_none()) > 0.7);
+}
+
+#[test]
+fn the_unit_of_the_map_changes_only_the_amplitude() {
+    let settings = Settings { grid: Grid::square(64, 27.6), ..Settings::default() };
+    let fitter = settings.fitter(whole().view(), |mode| one_degree(mode.ell)).unwrap();
+    let [[q, u], ..] = STEEP.patches(&Fft2::new(Grid::square(256, 27.6)), 0);
+    let fit = |scale: f64| {
+        fitter.fit(&fitter.field((&q * scale).view(), (&u * scale).view()).unwrap(), None)
+    };
+    let (micro, kelvin) = (fit(1.0).unwrap().ee, fit(1e-6).unwrap().ee);
+    assert!((kelvin.amplitude.value * 1e12 / micro.amplitude.value - 1.0).abs() < 1e-8);
+    assert!((kelvin.slope.unwrap().value - micro.slope.unwrap().value).abs() < 1e-8);
+    assert_refused(fit(0.0), "zero");
+}
