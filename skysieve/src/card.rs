@@ -1,6 +1,7 @@
 //! A model's description of itself, stored as TOML text inside its file.
 
 use serde::{Deserialize, Serialize};
+use sky::channels::Encoding;
 use sky::instrument::Sigma0;
 use sky::{Instrument, Stokes, Unit};
 
@@ -110,6 +111,8 @@ pub struct PatchLayout {
     pub size: usize,
     /// A pixel's side at the centre.
     pub pixel_arcmin: f64,
+    /// How the bands' patches become the network's inputs, and its outputs a map.
+    pub encoding: Encoding,
 }
 
 /// What a model remembers of a band: enough to recognize its files and read them.
@@ -128,12 +131,16 @@ pub struct InputBand {
     /// The noise of one observation, for files whose weights are counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sigma0: Option<Sigma0>,
+    /// The white noise of Q and U in µK·arcmin, for files without weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noise_uk_arcmin: Option<f64>,
 }
 
 impl From<&sky::Band> for InputBand {
     fn from(band: &sky::Band) -> Self {
         let sky::Band { name, ghz, fwhm_arcmin, patterns, sigma0, .. } = band.clone();
-        Self { name, ghz, fwhm_arcmin, patterns, sigma0 }
+        let noise_uk_arcmin = Some(60.0 * band.noise.polarization_power().sqrt().to_degrees());
+        Self { name, ghz, fwhm_arcmin, patterns, sigma0, noise_uk_arcmin }
     }
 }
 

@@ -14,6 +14,7 @@ pub mod output;
 pub mod picture;
 pub mod plot;
 mod progress;
+pub mod regions;
 pub mod spectra;
 pub mod table;
 #[cfg(feature = "train")]

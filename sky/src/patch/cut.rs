@@ -20,6 +20,19 @@ pub enum Sampling {
     Nearest,
 }
 
+impl Sampling {
+    /// The FWHM of the Gaussian that smooths as much as the cut does, beyond the square window of
+    /// the patch's own pixel. All three sizes have one unit.
+    pub fn blur(self, pixel: f64, source_pixel: f64) -> f64 {
+        let Kernel { wide, narrow } = Kernel::new(source_pixel / pixel);
+        let variance = match self {
+            Self::Average => (wide * wide + narrow * narrow - 1.0) / 12.0,
+            Self::Nearest => narrow * narrow / 12.0,
+        };
+        pixel * (8.0 * std::f64::consts::LN_2 * variance).sqrt()
+    }
+}
+
 /// Q and U in a patch's frame.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PolarizedCut {

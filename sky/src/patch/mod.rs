@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::cut::{Cutter, PolarizedCut, Sampling, ScalarCut};
 pub use self::mosaic::{Tiling, to_sphere};
-use crate::{Error, Result, flat};
+use crate::{Error, Frame, Result, flat};
 
 /// Where a patch touches the sphere, in degrees and in the frame of the map that it is cut from.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,24 @@ pub struct Centre {
 }
 
 impl Centre {
+    /// The unit vector.
+    pub fn vector(self) -> [f64; 3] {
+        let [lon, lat] = [self.lon, self.lat].map(|degrees| libm::sincos(degrees.to_radians()));
+        [lat.1 * lon.1, lat.1 * lon.0, lat.0]
+    }
+
+    /// The coordinates in `frame` of a centre that is given in Galactic ones.
+    #[must_use]
+    pub fn galactic_to(self, frame: Frame) -> Self {
+        if frame == Frame::Galactic {
+            return self;
+        }
+        let [a, b, c] = self.vector();
+        let [x, y, z] = Frame::Galactic.rotation_to(frame).map(|r| r[0] * a + r[1] * b + r[2] * c);
+        let (lon, lat) = (libm::atan2(y, x), libm::atan2(z, libm::hypot(x, y)));
+        Self { lon: lon.to_degrees(), lat: lat.to_degrees() }
+    }
+
     fn checked(self) -> Result<Self> {
         if self.lon.abs() <= 360.0 && self.lat.abs() <= 90.0 {
             return Ok(self);

@@ -7,6 +7,7 @@ mod context;
 mod inputs;
 mod inspect;
 mod run;
+mod regions;
 mod spectra;
 #[cfg(feature = "train")]
 mod train;
@@ -67,6 +68,7 @@ commands! {
     Run => run,
     Bench => bench,
     Spectra => spectra,
+    Regions => regions,
     Completions => completions,
 }
 
