@@ -1,7 +1,6 @@
 //! Separates microwave sky maps into CMB and Galactic emission with neural networks.
 
 pub mod arrays;
-pub mod built_in;
 pub mod builtin;
 pub mod card;
 pub mod clean;

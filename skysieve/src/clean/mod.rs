@@ -81,6 +81,7 @@ pub struct BandMap {
 pub struct Cleaner<'a> {
     name: String,
     maps: Separation,
+    axes: patches::Axes,
     bands: Vec<Band<'a>>,
     cut: Option<Vec<bool>>,
     provenance: Header,
@@ -100,6 +101,7 @@ impl<'a> Cleaner<'a> {
     ) -> Result<Self> {
         let (name, separation) = network::separation(model)?;
         let maps = &separation;
+        let axes = patches::Axes::of(model, maps)?;
         let mut bands = bands::open(maps, inputs, options, progress)?;
         let cut = options.mask.as_ref().map(|mask| mask::cut_pixels(mask, bands[0].grid, options));
         let cut = cut.transpose()?;
@@ -113,7 +115,7 @@ impl<'a> Cleaner<'a> {
         let files =
             sources.filter_map(Source::path).chain(model.path()).map(Path::to_owned).collect();
         let provenance = summary::provenance(model, &name, maps, &bands, mask, beam);
-        Ok(Self { name, maps: separation, bands, cut, provenance, files })
+        Ok(Self { name, maps: separation, axes, bands, cut, provenance, files })
     }
 
     /// The output's grid.
@@ -200,7 +202,7 @@ impl<'a> Cleaner<'a> {
             absent.iter_mut().zip(values).for_each(|(absent, value)| *absent |= value.is_nan());
         }
         bands.iter_mut().for_each(|band| band.map.blank(&absent));
-        let mut map = patches::separate(&self.maps, layout, &bands, network, progress)?;
+        let mut map = patches::separate(&self.maps, layout, &bands, network, self.axes, progress)?;
         map.blank(&absent);
         let planes = self.maps.stokes_out.iter().map(|&stokes| map.require(stokes));
         sink(&planes.collect::<Result<Vec<_>, _>>()?)?;

@@ -6,8 +6,8 @@ mod completions;
 mod context;
 mod inputs;
 mod inspect;
-mod run;
 mod regions;
+mod run;
 mod spectra;
 #[cfg(feature = "train")]
 mod train;

@@ -22,7 +22,9 @@ impl Labels {
         let refusal = |problem: String| Error::file(path, problem);
         if grid.frame() != frame {
             let own = grid.frame();
-            return Err(refusal(format!("is in the {own} frame, and the map in the {frame}; rotate it")));
+            return Err(refusal(format!(
+                "is in the {own} frame, and the map in the {frame}; rotate it"
+            )));
         }
         let column = file.columns().next().ok_or_else(|| refusal("has no column".into()))?;
         let mut values = file.read_column(column)?;

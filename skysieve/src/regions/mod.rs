@@ -113,7 +113,8 @@ pub fn measure(paths: &[PathBuf], options: &Options, progress: &dyn Progress) ->
         return Err(Error::invalid("give one map, or two for their cross-spectra"));
     }
     let files = paths.iter().map(MapFile::open).collect::<Result<Vec<_>, _>>()?;
-    let mut maps = files.iter().map(|file| read(file, options, progress)).collect::<Result<Vec<_>>>()?;
+    let mut maps =
+        files.iter().map(|file| read(file, options, progress)).collect::<Result<Vec<_>>>()?;
     let grid = maps[0].grid();
     if let Some(other) = maps.get(1).map(Map::grid).filter(|&other| other != grid) {
         let [first, second] = [grid, other].map(|g| format!("nside {} ({})", g.nside(), g.frame()));
@@ -121,14 +122,17 @@ pub fn measure(paths: &[PathBuf], options: &Options, progress: &dyn Progress) ->
         return Err(Error::file(&paths[1], problem));
     }
     for path in &options.masks {
-        let mask = Mask::read(path, options.ordering)?.fitted_to(grid).map_err(|e| e.in_file(path))?;
+        let mask =
+            Mask::read(path, options.ordering)?.fitted_to(grid).map_err(|e| e.in_file(path))?;
         let cut: Vec<_> = mask.values().iter().map(|&weight| weight < 0.5).collect();
         maps[0].blank(&cut);
     }
-    let labels = options.labels.as_ref().map(|path| Labels::read(path, options.ordering, grid.frame()));
+    let labels =
+        options.labels.as_ref().map(|path| Labels::read(path, options.ordering, grid.frame()));
     let beam = options.beam.clone().map_or_else(|| stated_beam(&files, progress), Ok)?;
     if maps.len() == 1 {
-        progress.note("one map's spectra include its noise; two halves of the data would cancel it");
+        progress
+            .note("one map's spectra include its noise; two halves of the data would cancel it");
     }
     let unnumbered = options.centres.iter().map(|&centre| Site { region: None, centre });
     let sites = if options.centres.is_empty() { SITES.to_vec() } else { unnumbered.collect() };
@@ -162,7 +166,8 @@ impl Job<'_> {
             return Err(Error::invalid("the maps differ in nside, ordering or frame"));
         }
         let planes = [first].into_iter().chain(second);
-        let planes = planes.flat_map(|map| [Stokes::Q, Stokes::U].map(|stokes| map.require(stokes)));
+        let planes =
+            planes.flat_map(|map| [Stokes::Q, Stokes::U].map(|stokes| map.require(stokes)));
         let planes = planes.collect::<Result<Vec<_>, _>>()?;
         let observed = |pixel: usize| planes.iter().all(|plane| plane[pixel].is_finite());
         let done = AtomicUsize::new(0);
@@ -177,7 +182,8 @@ impl Job<'_> {
             let outline = labels.map(|_| &inside as &dyn Fn(usize) -> bool);
             let plan = Region::plan(centre, grid, self.beam, self.settings, observed, outline)?;
             let fit = plan.region.map(|region| region.fit(first, second)).transpose();
-            let fit = fit.map_err(|error| Error::invalid(format!("at {}: {error}", site.centre)))?;
+            let fit =
+                fit.map_err(|error| Error::invalid(format!("at {}: {error}", site.centre)))?;
             progress.step("regions", done.fetch_add(1, Relaxed) + 1, self.sites.len())?;
             let site = Site { region: label.unwrap_or(site.region), ..site };
             Ok(Row { site, observed: plan.observed, fit })
@@ -213,7 +219,10 @@ fn stated_beam(files: &[MapFile], progress: &dyn Progress) -> Result<Beam> {
         return Ok(Beam::default());
     }
     if let Some(silent) = files.iter().find(|file| file.beam_arcmin().is_none()) {
-        return Err(Error::file(silent.path(), "states no beam, unlike the other map; give --beam"));
+        return Err(Error::file(
+            silent.path(),
+            "states no beam, unlike the other map; give --beam",
+        ));
     }
     let fwhm = (stated.iter().map(|fwhm| fwhm * fwhm).sum::<f64>() / stated.len() as f64).sqrt();
     progress.note(&format!("the stated beam, {fwhm:.2}′, is divided out"));

@@ -37,7 +37,8 @@ impl Regions {
     pub fn table(&self) -> Table {
         let twins = QUANTITIES.into_iter().flat_map(|name| [name.into(), format!("{name}_err")]);
         let after = ["chi2_EE", "chi2_BB", "observed", "region", "status"].map(String::from);
-        let mut table = Table::new(["lon".into(), "lat".into()].into_iter().chain(twins).chain(after));
+        let mut table =
+            Table::new(["lon".into(), "lat".into()].into_iter().chain(twins).chain(after));
         for row in &self.regions {
             let mut cells: Vec<Cell> = vec![row.site.centre.lon.into(), row.site.centre.lat.into()];
             for measured in row.quantities() {
@@ -61,7 +62,8 @@ impl Regions {
             let draw = |plot: Plot, (name, law): (&str, &PowerLaw)| {
                 let (values, errors): (Vec<_>, Vec<_>) =
                     law.bandpowers.iter().map(|band| (band.value, band.error)).unzip();
-                plot.reference("", &fit.ell, &law.model).error_bars(name, &fit.ell, &values, &errors)
+                plot.reference("", &fit.ell, &law.model)
+                    .error_bars(name, &fit.ell, &values, &errors)
             };
             // A logarithmic axis would hide the negative bandpowers of a noisy cross-spectrum.
             let bands = || fit.ee.bandpowers.iter().chain(&fit.bb.bandpowers);
