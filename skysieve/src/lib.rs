@@ -13,6 +13,8 @@ pub mod output;
 pub mod picture;
 pub mod plot;
 mod progress;
+#[cfg(feature = "train")]
+pub mod quantize;
 pub mod regions;
 pub mod spectra;
 pub mod table;

@@ -6,6 +6,8 @@ mod completions;
 mod context;
 mod inputs;
 mod inspect;
+#[cfg(feature = "train")]
+mod quantize;
 mod regions;
 mod run;
 mod spectra;
@@ -67,6 +69,8 @@ commands! {
     Train => train,
     Run => run,
     Bench => bench,
+    #[cfg(feature = "train")]
+    Quantize => quantize,
     Spectra => spectra,
     Regions => regions,
     Completions => completions,

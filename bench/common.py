@@ -1,0 +1,42 @@
+"""What the benchmarks share: the binary, timing and tables."""
+
+import json
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+BINARY = Path(os.environ.get("SKYSIEVE_BINARY", ROOT / "target/release/skysieve"))
+# Files that are slow to make and do not depend on Skysieve stay here between runs.
+CACHE = ROOT / "bench/.cache"
+
+
+def skysieve(*arguments: object) -> dict[str, Any]:
+    """Runs a command and returns its JSON object."""
+    command = [str(BINARY), *map(str, arguments), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr}")
+    result: dict[str, Any] = json.loads(done.stdout)
+    return result
+
+
+def best_seconds(call: Callable[[], object], budget: float = 0.3, calls: int = 3) -> float:
+    """The shortest of at least `calls` calls, repeated for `budget` seconds."""
+    times: list[float] = []
+    while len(times) < calls or sum(times) < budget:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints a Markdown table under a heading."""
+    print(f"### {title}\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)
