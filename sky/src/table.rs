@@ -83,7 +83,8 @@ impl Table {
         }
         let mut headers = table.preamble.iter().rev().map(|line| names(line));
         let header = headers.find(|names| !names.is_empty());
-        table.names = header.filter(|names| names.len() == table.columns.len()).unwrap_or_default();
+        let width = table.columns.len();
+        table.names = header.filter(|names| is_header(names, width)).unwrap_or_default();
         Ok(table)
     }
 
@@ -179,6 +180,14 @@ fn number(cell: &str) -> Option<f64> {
 fn names(line: &str) -> Vec<String> {
     let cells = cells(line.trim_start_matches(['#', '%', '!', ' ']));
     cells.iter().map(|cell| plain_name(cell)).filter(|name| !name.is_empty()).collect()
+}
+
+/// Tells column names from a sentence of as many words: they include the multipole, and no number.
+fn is_header(names: &[String], width: usize) -> bool {
+    let multipole = |name: &String| MULTIPOLE.contains(&name.as_str()) || name.starts_with("ell");
+    names.len() == width
+        && names.iter().all(|name| number(name).is_none())
+        && (width == 1 || names[0].starts_with(['l', 'm']) || names.iter().any(multipole))
 }
 
 /// A name in lower case, without punctuation or a unit in brackets.

@@ -141,8 +141,9 @@ impl<'a> Block<'a> {
     }
 }
 
-/// The recurrence on one vector of rings.
+/// The recurrence on one vector of rings, aligned so that no vector straddles two cache lines.
 #[derive(Clone, Copy)]
+#[repr(C, align(64))]
 struct Lanes<S: Simd> {
     cos_squared: S::f64s,
     previous: S::f64s,

@@ -65,16 +65,15 @@ impl Smoothing {
         let lmax = options.lmax.unwrap_or_else(|| (2..limit).find(over).unwrap_or(limit));
         super::check_lmax(nside, lmax)?;
 
-        let factors = |spin| -> Result<Vec<f64>> {
-            let beams = to.transfer(lmax, spin)?.into_iter().zip(from.transfer(lmax, spin)?);
-            let gains: Vec<f64> = beams.map(|(to, from)| to / from).collect();
-            if !gains.iter().all(|gain| gain.abs() <= MAX_GAIN) {
-                return Err(sharpens());
-            }
+        let gain = |ell: usize, spin| to.at(ell as f64, spin) / from.at(ell as f64, spin);
+        if !(0..=end.unwrap_or(lmax).min(lmax)).all(|ell| gain(ell, Spin::Zero).abs() <= MAX_GAIN) {
+            return Err(sharpens());
+        }
+        from.require(lmax).and(to.require(lmax))?;
+        let factors = [Spin::Zero, Spin::Two].map(|spin| {
             let [old, new] = [nside, output].map(|nside| pixel_window(nside, lmax, spin));
-            Ok((0..=lmax).map(|ell| gains[ell] * new[ell] / old[ell]).collect())
-        };
-        let factors = [factors(Spin::Zero)?, factors(Spin::Two)?];
+            (0..=lmax).map(|ell| gain(ell, spin) * new[ell] / old[ell]).collect()
+        });
         Ok(Self {
             analysis: Transform::new(nside, lmax),
             synthesis: Transform::new(output, lmax),

@@ -235,8 +235,9 @@ impl Estimator {
     /// A spectrum is zero past its end, so an empty one stands for none.
     pub fn bin_model(&self, model: impl Fn(Pair) -> Vec<f64>) -> Bandpowers {
         let apply = |response: &Columns, pair| {
-            let cl = model(pair).into_iter().chain(std::iter::repeat(0.0));
-            response * Columns::from_iterator(response.ncols(), 1, cl)
+            let mut cl = model(pair);
+            cl.resize(response.ncols(), 0.0);
+            response * Columns::from_vec(cl.len(), 1, cl)
         };
         self.collect(self.coupling.decouple(|modes| Some(self.coupling.couple(modes, apply))))
     }
