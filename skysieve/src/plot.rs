@@ -69,7 +69,7 @@ impl Plot {
         self.with(label, Style::Line, x, y, &[])
     }
 
-    /// Adds a dashed grey line: a theory, the truth, or zero.
+    /// Adds a grey line: a theory, the truth, or zero.
     #[must_use]
     pub fn reference(self, label: &str, x: &[f64], y: &[f64]) -> Self {
         self.with(label, Style::Reference, x, y, &[])
@@ -116,7 +116,7 @@ impl Plot {
             if series.style != Style::Points {
                 let mut line = LinePlot::new().with_data(data).with_color(colour);
                 line.legend_label = label;
-                return Some(Layer::Line(if reference { line.with_dashed() } else { line }));
+                return Some(Layer::Line(line));
             }
             let size = if points.len() > 100 { 1.5 } else { 3.0 };
             let mut dots = ScatterPlot::new().with_data(data).with_color(colour).with_size(size);
@@ -168,7 +168,7 @@ fn span(values: impl Iterator<Item = f64>, log: bool) -> (f64, f64) {
 /// The shortest form of a tick's value, without the noise of its last bits.
 fn tick_label(value: f64) -> String {
     let value: f64 = format!("{value:.6e}").parse().unwrap_or(value);
-    let plain = value == 0.0 || (1e-3..1e5).contains(&value.abs());
+    let plain = value == 0.0 || (1e-4..1e5).contains(&value.abs());
     if plain { (value + 0.0).to_string() } else { format!("{value:e}") }
 }
 

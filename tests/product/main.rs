@@ -4,5 +4,6 @@ mod arrays;
 mod bad_input;
 mod bands;
 mod clean;
+mod spectra;
 mod support;
 mod usage;
