@@ -197,7 +197,7 @@ def case(name, second, mask, width, lmax, fwhm=0, window=False, purify=False):
     beams = hp.gauss_beam(np.radians(fwhm / 60), lmax, pol=True).T
     def field(planes, spin):
         beam = beams[spin] * (pixels[spin][: lmax + 1] if window else 1)
-        return nmt.NmtField(mask, planes.astype("f8"), beam=beam, lmax=lmax, purify_b=purify and spin == 1)
+        return nmt.NmtField(mask, planes.astype("f8"), beam=beam, lmax=lmax, lmax_mask=lmax if purify else 191, purify_b=purify and spin == 1)
     (t1, p1), (t2, p2) = [(field(m[:1], 0), field(m[1:], 1)) for m in (maps[0], maps[second])]
     bins = nmt.NmtBin.from_lmax_linear(lmax, width, is_Dell=True)
     tt, tp, pp = [nmt.compute_full_master(*pair, bins) for pair in [(t1, t2), (t1, p2), (p1, p2)]]
@@ -208,6 +208,7 @@ case("0.csv", 0, sharp, 10, 191, fwhm=60, window=True)
 case("1.csv", 1, tapered, 7, 100, fwhm=60)
 case("2.csv", 1, tapered, 16, 191, window=True, purify=True)
 case("3.csv", 0, np.ones_like(sharp), 1, 40)
+case("4.csv", 0, tapered, 12, 128, fwhm=60, purify=True)
 "#;
 
 #[test]
@@ -224,6 +225,7 @@ fn fresh_cases_match_namaster() {
         "a.fits b.fits --mask tapered.fits --bin 7 --lmax 100 --beam 60 --no-pixel-window",
         "a.fits b.fits --mask tapered.fits --bin 16 --purify-b",
         "a.fits --bin 1 --lmax 40 --no-pixel-window",
+        "a.fits --mask tapered.fits --bin 12 --lmax 128 --beam 60 --purify-b --no-pixel-window",
     ];
     for (number, arguments) in cases.into_iter().enumerate() {
         let expected = read_csv(&scratch, &format!("{number}.csv"));

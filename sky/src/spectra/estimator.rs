@@ -37,7 +37,8 @@ pub struct Settings {
     pub bins: Bins,
     /// The last multipole analyzed.
     pub lmax: usize,
-    /// The last multipole of the mask. By default 2·`lmax`, as far as the map's nside allows.
+    /// The last multipole of the mask. By default 2·`lmax`, but at most 3·nside − 1; when
+    /// purifying, at most the larger of 2·nside − 1 and `lmax`.
     pub mask_lmax: Option<usize>,
     /// D_ℓ by default.
     pub form: Form,
@@ -71,6 +72,12 @@ impl Settings {
     #[must_use]
     pub fn with_beam(self, beam: Beam) -> Self {
         Self { beams: [beam.clone(), beam], ..self }
+    }
+
+    fn mask_lmax(&self, nside: Nside) -> usize {
+        // A mask smooth enough to purify with has died out by 2·nside.
+        let limit = if self.purify_b { 2 } else { 3 } * nside.get() - 1;
+        self.mask_lmax.unwrap_or((2 * self.lmax).min(limit).max(self.lmax))
     }
 
     fn check_bins(&self) -> Result<()> {
@@ -173,7 +180,7 @@ impl Estimator {
             settings.transfer(nside, [Spin::Zero, Spin::Two])?,
             settings.transfer(nside, [Spin::Two, Spin::Two])?,
         ];
-        let mask_lmax = settings.mask_lmax.unwrap_or((2 * lmax).min(3 * nside.get() - 1));
+        let mask_lmax = settings.mask_lmax(nside);
         let mask_transform = Transform::new(nside, mask_lmax);
         let mask_alm = mask_transform.analyze(mask.values(), iterations);
         let binning = Binning { bins: settings.bins.clone(), form: settings.form };
