@@ -8,6 +8,7 @@ use crate::{Error, Result};
 
 /// Ten times a spectrum file of twenty columns up to ℓ = 20,000.
 const MAX_BYTES: u64 = 64 << 20;
+const MAX_COLUMNS: usize = 256;
 
 const MULTIPOLE: &[&str] = &["l", "ell", "ℓ", "multipole", "leff"];
 
@@ -64,46 +65,50 @@ impl Table {
         Ok(table)
     }
 
+    /// Columns without any number, such as notes, are left out.
     pub fn parse(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let mut table = Self { preamble: Vec::new(), names: Vec::new(), columns: Vec::new() };
-        for (index, line) in text.split(['\n', '\r']).enumerate() {
+        let (mut preamble, mut columns, mut rows) = (Vec::new(), Vec::<TextColumn>::new(), 0);
+        for (line_number, line) in (1..).zip(text.split(['\n', '\r'])) {
             let cells = cells(line.split('#').next().unwrap_or_default());
             let starts_with_number = cells.first().is_some_and(|cell| number(cell).is_some());
             let words = cells.iter().filter(|cell| number(cell).is_none()).count();
-            if table.columns.is_empty() && (!starts_with_number || 2 * words > cells.len()) {
-                table.preamble.push(line.into());
+            if rows == 0 && (!starts_with_number || 2 * words > cells.len()) {
+                preamble.push(line.to_owned());
+            } else if cells.len() > MAX_COLUMNS {
+                return Err(Error::invalid(format!(
+                    "line {line_number} has over {MAX_COLUMNS} values; give a row for each ℓ"
+                )));
             } else if !cells.is_empty() {
-                let at_line = |problem| Error::invalid(format!("line {}: {problem}", index + 1));
-                table.push_row(&cells).map_err(at_line)?;
+                columns.resize_with(columns.len().max(cells.len()), TextColumn::default);
+                for (index, column) in columns.iter_mut().enumerate() {
+                    column.push(cells.get(index).map_or("", String::as_str), rows, line_number);
+                }
+                rows += 1;
             }
         }
-        if table.columns.is_empty() {
+        let numeric: Vec<bool> = columns.iter().map(|column| !column.values.is_empty()).collect();
+        columns.retain(|column| !column.values.is_empty());
+        if columns.is_empty() {
             return Err(Error::invalid("holds no rows of numbers; give a table as UTF-8 text"));
         }
-        let mut headers = table.preamble.iter().rev().map(|line| names(line));
-        let header = headers.find(|names| !names.is_empty());
-        let width = table.columns.len();
-        table.names = header.filter(|names| is_header(names, width)).unwrap_or_default();
-        Ok(table)
-    }
-
-    fn push_row(&mut self, cells: &[String]) -> Result<(), String> {
-        if self.columns.is_empty() {
-            self.columns.resize(cells.len(), Vec::new());
+        if let Some((line, fault)) = columns.iter().filter_map(|column| column.fault.as_ref()).min()
+        {
+            return Err(Error::invalid(format!(
+                "line {line}: {fault}; correct it, or start it with #"
+            )));
         }
-        let width = self.columns.len();
-        for (column, cell) in self.columns.iter_mut().zip(cells) {
-            let value = number(cell).filter(|value| value.is_finite());
-            column.push(value.ok_or_else(|| {
-                format!("{cell:?} is not a finite number; correct it, or start the line with #")
-            })?);
+        let mut headers = preamble.iter().rev().map(|line| names(line));
+        let mut names = headers.find(|names| !names.is_empty()).unwrap_or_default();
+        if names.len() == numeric.len() {
+            let mut numeric = numeric.into_iter();
+            names.retain(|_| numeric.next() == Some(true));
         }
-        if cells.len() != width {
-            let found = cells.len();
-            return Err(format!("has {found} values where the first row has {width}; correct it"));
+        if !is_header(&names, columns.len()) {
+            names.clear();
         }
-        Ok(())
+        let columns = columns.into_iter().map(|column| column.values).collect();
+        Ok(Self { preamble, names, columns })
     }
 
     /// The first column with one of these names.
@@ -135,6 +140,31 @@ impl Table {
                 pair[0], pair[1]
             ))),
         }
+    }
+}
+
+/// A column of a text table as it is read.
+#[derive(Default)]
+struct TextColumn {
+    values: Vec<f64>,
+    /// The first line at which it is not a column of numbers, and why.
+    fault: Option<(usize, String)>,
+}
+
+impl TextColumn {
+    fn push(&mut self, cell: &str, row: usize, line: usize) {
+        let value = number(cell).filter(|value| value.is_finite());
+        if self.fault.is_none() {
+            self.fault = match value {
+                None if cell.is_empty() => Some((line, "a value is missing".into())),
+                None => Some((line, format!("{cell:?} is not a finite number"))),
+                Some(_) if self.values.len() < row => {
+                    Some((line, "it has more values than the lines above".into()))
+                }
+                Some(_) => None,
+            };
+        }
+        self.values.extend(value);
     }
 }
 
@@ -179,7 +209,9 @@ fn number(cell: &str) -> Option<f64> {
 /// The names in a header line.
 fn names(line: &str) -> Vec<String> {
     let cells = cells(line.trim_start_matches(['#', '%', '!', ' ']));
-    cells.iter().map(|cell| plain_name(cell)).filter(|name| !name.is_empty()).collect()
+    // Between blanks, a unit is a cell of its own; and a rule of dashes names nothing.
+    let named = |cell: &&String| cell.is_empty() || !plain_name(cell).is_empty();
+    cells.iter().filter(named).map(|cell| plain_name(cell)).collect()
 }
 
 /// Tells column names from a sentence of as many words: they include the multipole, and no number.
@@ -209,6 +241,7 @@ mod tests {
             "l\tb_l [1]\r0\t1\r1\t0,5\r",
             "\"l\",\"b_l\"\n\"0\",\"1\"\n\"1\",\"0,5\"\n",
             "% l, b_l\n 0.0e0 , 1D0 # the monopole\n 1 , 5.0D-01\n# end\n",
+            "l,,b_l,note\n0,,1,\n1,,0.5,checked twice\n",
             "b_l l\n0.5 1\n1 0\n",
         ] {
             let (ells, table) = Table::parse(text).unwrap().split_multipoles().unwrap();
@@ -222,8 +255,8 @@ mod tests {
         for (text, cause) in [
             ("0 1\n1 O.5\n", "line 2: \"O.5\""),
             ("0 1\n1 nan\n", "line 2: \"nan\""),
-            ("0 1 3\n1 2\n", "line 2: has 2 values"),
-            ("0,1,3\n1,,2\n", "line 2: \"\""),
+            ("0 1 3\n1 2\n", "line 2: a value is missing"),
+            ("0,\n1,2\n", "line 2: it has more values"),
             ("0 1\n0 1\n", "once each"),
             ("l b_l\n", "no rows"),
         ] {
