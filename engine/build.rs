@@ -1,5 +1,18 @@
 //! Names the kinds of processor that have kernels of their own.
 
+use std::env;
+
 fn main() {
+    let target = |key: &str| env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
+    let has = |feature: &str| target("FEATURE").split(',').any(|each| each == feature);
+    println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(vector)");
+    let vector = match target("ARCH").as_str() {
+        "x86_64" => has("sse2"),
+        "aarch64" => has("neon") && target("ENDIAN") == "little",
+        _ => false,
+    };
+    if vector {
+        println!("cargo::rustc-cfg=vector");
+    }
 }

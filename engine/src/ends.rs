@@ -9,7 +9,34 @@ fn mix(start: f32, row: Numbers<f32>, input: impl Fn(usize) -> f32) -> f32 {
     row.iter().enumerate().fold(start, |sum, (channel, weight)| sum + weight * input(channel))
 }
 
+/// One channel's scale and offset.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scaling {
+    scale: f32,
+    offset: f32,
+}
+
+impl Scaling {
+    /// An input before the exponent and rounding.
+    #[inline(always)]
+    pub fn apply(self, input: f32) -> f32 {
+        self.offset + self.scale * input
+    }
+
+    /// An output before any bypass.
+    #[inline(always)]
+    pub fn restore(self, value: i16, exponent: u32) -> f32 {
+        f32::from(value) * self.scale * power_of_two(exponent as i32) + self.offset
+    }
+}
+
 impl Entry<'_> {
+    /// The scaling of one channel, where there is no mix.
+    #[inline(always)]
+    pub(crate) fn channel(&self, channel: usize) -> Scaling {
+        Scaling { scale: self.scale.at(channel), offset: self.offset.at(channel) }
+    }
+
     /// The shape of tensor 0.
     pub fn tensor(&self) -> Shape {
         Shape { channels: self.offset.len() as u16, ..self.shape }
@@ -18,11 +45,10 @@ impl Entry<'_> {
     /// One `channel` of tensor 0 before the exponent and rounding, from the pixel's `input`.
     #[inline(always)]
     pub fn scaled(&self, channel: usize, input: impl Fn(usize) -> f32) -> f32 {
-        let offset = self.offset.at(channel);
         if self.mix {
-            mix(offset, self.scale.row(channel, self.shape.channels.into()), input)
+            mix(self.offset.at(channel), self.scale.row(channel, self.shape.channels.into()), input)
         } else {
-            offset + self.scale.at(channel) * input(channel)
+            self.channel(channel).apply(input(channel))
         }
     }
 
@@ -48,11 +74,16 @@ impl Entry<'_> {
 }
 
 impl Exit<'_> {
+    /// The scaling of one channel.
+    #[inline(always)]
+    pub(crate) fn channel(&self, channel: usize) -> Scaling {
+        Scaling { scale: self.scale.at(channel), offset: self.offset.at(channel) }
+    }
+
     /// One output `channel`, before any bypass, from the last tensor's `value`.
     #[inline(always)]
     pub fn scaled(&self, channel: usize, value: i16, exponent: u32) -> f32 {
-        f32::from(value) * self.scale.at(channel) * power_of_two(exponent as i32)
-            + self.offset.at(channel)
+        self.channel(channel).restore(value, exponent)
     }
 
     /// Adds the bypass, if there is one, from a pixel of `inputs` channels to a scaled output.

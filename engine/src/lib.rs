@@ -35,6 +35,8 @@ mod reference;
 mod rows;
 mod run;
 mod self_test;
+#[cfg(vector)]
+mod vector;
 
 pub use batch::{OneThread, Threads};
 pub use digest::Digest;

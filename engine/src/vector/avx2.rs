@@ -1,0 +1,120 @@
+//! AVX2: eight lanes, with a multiply and an add for each pair of products.
+
+use core::arch::x86_64::*;
+use core::arch::x86_64::{_mm256_castps_si256 as bits, _mm256_castsi256_ps as floats};
+
+use super::simd::{Simd, instructions};
+
+type V = __m256i;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Avx2(());
+
+impl Avx2 {
+    pub(super) fn detect() -> Option<Self> {
+        cpufeatures::new!(features, "avx2");
+        features::get().then_some(Self(()))
+    }
+}
+
+impl Simd for Avx2 {
+    type V = V;
+    type Sum = V;
+    const LANES: usize = 8;
+    const TILE: usize = 6;
+
+    #[inline(always)]
+    fn enabled<T>(self, job: impl FnOnce() -> T) -> T {
+        #[target_feature(enable = "avx2")]
+        #[inline(never)]
+        fn call<T>(job: impl FnOnce() -> T) -> T {
+            job()
+        }
+        // SAFETY: `self` proves that the processor has AVX2.
+        unsafe { call(job) }
+    }
+
+    #[inline(always)]
+    fn start(self, initial: V) -> V {
+        initial
+    }
+
+    #[inline(always)]
+    fn total(self, sum: V) -> V {
+        sum
+    }
+
+    instructions! {
+        fn dot(sum: V, a: V, b: V) -> V { _mm256_add_epi32(sum, _mm256_madd_epi16(a, b)) }
+        fn splat(lane: i32) -> V { _mm256_set1_epi32(lane) }
+        fn and(a: V, b: V) -> V { _mm256_and_si256(a, b) }
+        fn overlaps(a: V, b: V) -> bool { _mm256_testz_si256(a, b) == 0 }
+        fn add(a: V, b: V) -> V { _mm256_add_epi32(a, b) }
+        fn sub(a: V, b: V) -> V { _mm256_sub_epi32(a, b) }
+        fn max(a: V, b: V) -> V { _mm256_max_epi32(a, b) }
+        fn shift_right(a: V, counts: V) -> V { _mm256_srav_epi32(a, counts) }
+        fn shift_left(a: V, counts: V) -> V { _mm256_sllv_epi32(a, counts) }
+
+        fn narrow(a: V, b: V) -> V { _mm256_packs_epi32(a, b) }
+        fn in_order(narrowed: V) -> V { _mm256_permute4x64_epi64::<0b11_01_10_00>(narrowed) }
+        fn pair(first: V, second: V) -> [V; 2] {
+            [_mm256_unpacklo_epi16(first, second), _mm256_unpackhi_epi16(first, second)]
+        }
+
+        fn add_halves(a: V, b: V) -> V { _mm256_add_epi16(a, b) }
+        fn abs_halves(a: V) -> V { _mm256_abs_epi16(a) }
+        fn max_halves(a: V, b: V) -> V { _mm256_max_epi16(a, b) }
+        fn max_unsigned_halves(a: V, b: V) -> V { _mm256_max_epu16(a, b) }
+        fn min_unsigned_halves(a: V, b: V) -> V { _mm256_min_epu16(a, b) }
+        fn mul_round_halves(a: V, b: V) -> V { _mm256_mulhrs_epi16(a, b) }
+        fn mul_high_halves(a: V, b: V) -> V { _mm256_mulhi_epi16(a, b) }
+        fn sign_halves(a: V, sign: V) -> V { _mm256_sign_epi16(a, sign) }
+        fn split_halves(a: V) -> [V; 2] {
+            // Entry n of a table is its bytes 2n and 2n + 1.
+            let twice = _mm256_mullo_epi16(_mm256_srli_epi16::<12>(a), _mm256_set1_epi16(0x202));
+            [_mm256_add_epi16(twice, _mm256_set1_epi16(0x100)), _mm256_slli_epi16::<4>(a)]
+        }
+        fn look_up(table: &[i16; 8], index: V) -> V {
+            _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bytemuck::cast(*table)), index)
+        }
+
+        fn add_floats(a: V, b: V) -> V { bits(_mm256_add_ps(floats(a), floats(b))) }
+        fn mul_floats(a: V, b: V) -> V { bits(_mm256_mul_ps(floats(a), floats(b))) }
+        fn round(a: V) -> V { _mm256_cvtps_epi32(floats(a)) }
+        fn to_floats(a: V) -> V { bits(_mm256_cvtepi32_ps(a)) }
+        fn interleave(a: V, b: V) -> [V; 2] {
+            let (low, high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            [
+                _mm256_permute2x128_si256::<0x20>(low, high),
+                _mm256_permute2x128_si256::<0x31>(low, high),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn columns(self, first: *const f32, stride: usize) -> [V; 4] {
+        // SAFETY: `self` proves AVX2, and the caller that the eight rows are readable.
+        unsafe {
+            let mut rows = [_mm256_setzero_si256(); 4];
+            for row in 0..4 {
+                let (low, high) = (first.add(row * stride), first.add((row + 4) * stride));
+                rows[row] = _mm256_loadu2_m128i(high.cast(), low.cast());
+            }
+            let [a, b, c, d] = rows;
+            let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            [
+                _mm256_unpacklo_epi64(ab_low, cd_low),
+                _mm256_unpackhi_epi64(ab_low, cd_low),
+                _mm256_unpacklo_epi64(ab_high, cd_high),
+                _mm256_unpackhi_epi64(ab_high, cd_high),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch<T>(self, address: *const T) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+}

@@ -1,0 +1,141 @@
+//! The vector kernels. Each processor supplies only its instructions ([`Simd`]); everything built
+//! on them is written once.
+//!
+//! Per-pixel models put *pixels* across a vector's lanes, so that a layer of three units wastes
+//! none. Patch models put *output channels* across them.
+#![allow(unsafe_code)]
+// Tiles index several register arrays at once, and must unroll without closures in the way.
+#![allow(clippy::needless_range_loop)]
+
+mod activation;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod patches;
+mod pixels;
+mod simd;
+
+use crate::batch::Batch;
+use crate::plan::{aligned, padded};
+use crate::{Kernel, Model, Threads};
+use patches::Patches;
+use pixels::Pixels;
+use simd::Simd;
+
+/// A cache line, and the widest vector.
+const ALIGNMENT: usize = 64;
+
+/// Proof that this processor has a kernel's instructions.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Processor {
+    #[cfg(target_arch = "x86_64")]
+    Avx2(avx2::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(avx512::Avx512),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon),
+}
+
+/// Evaluates `$body` with `$simd` as the processor's own type.
+macro_rules! with {
+    ($processor:expr, |$simd:ident| $body:expr) => {
+        match $processor {
+            #[cfg(target_arch = "x86_64")]
+            Processor::Avx2($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
+            Processor::Avx512($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            Processor::Neon($simd) => $body,
+        }
+    };
+}
+
+impl Processor {
+    pub fn detect(kernel: Kernel) -> Option<Self> {
+        match kernel {
+            #[cfg(target_arch = "x86_64")]
+            Kernel::Avx2 => avx2::Avx2::detect().map(Self::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            Kernel::Avx512Vnni => avx512::Avx512::detect().map(Self::Avx512),
+            #[cfg(target_arch = "aarch64")]
+            Kernel::Neon => Some(Self::Neon(neon::Neon)),
+            _ => None,
+        }
+    }
+}
+
+/// A model's weights in the order that one processor reads them, and its arena's plan.
+#[derive(Clone, Debug)]
+pub(crate) struct Vector<'a> {
+    processor: Processor,
+    family: Family,
+    /// Each word is a pair of weights, a bias or a table entry.
+    packed: &'a [i32],
+}
+
+#[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box into")]
+enum Family {
+    Pixels(Pixels),
+    Patches(Patches),
+}
+
+impl Family {
+    fn new<S: Simd>(_: S, model: &Model) -> Self {
+        if model.is_per_pixel() {
+            Self::Pixels(Pixels::new::<S>(model))
+        } else {
+            Self::Patches(Patches::new::<S>(model))
+        }
+    }
+}
+
+impl<'a> Vector<'a> {
+    pub fn packed_bytes(model: &Model, processor: Processor) -> usize {
+        let words = match with!(processor, |simd| Family::new(simd, model)) {
+            Family::Pixels(pixels) => pixels.words,
+            Family::Patches(patches) => patches.words,
+        };
+        padded::<i32>(words, ALIGNMENT)
+    }
+
+    /// `packed` must hold [`packed_bytes`](Self::packed_bytes).
+    pub fn new(model: &Model, processor: Processor, packed: &'a mut [u8]) -> Self {
+        let family = with!(processor, |simd| Family::new(simd, model));
+        let packed = aligned(packed, ALIGNMENT);
+        match &family {
+            Family::Pixels(pixels) => pixels.pack(model, packed),
+            Family::Patches(patches) => with!(processor, |simd| patches.pack(simd, model, packed)),
+        }
+        Self { processor, family, packed }
+    }
+
+    pub fn arena_bytes(&self) -> usize {
+        let bytes = match &self.family {
+            Family::Pixels(pixels) => pixels.bytes,
+            Family::Patches(patches) => patches.bytes(),
+        };
+        padded::<u8>(bytes, ALIGNMENT)
+    }
+
+    /// Runs the batch in an arena of [`arena_bytes`](Self::arena_bytes); counts missing samples.
+    pub fn run(
+        &self,
+        model: &Model,
+        batch: &mut Batch,
+        arena: &mut [u8],
+        threads: &dyn Threads,
+    ) -> usize {
+        with!(self.processor, |simd| match &self.family {
+            Family::Pixels(pixels) => {
+                pixels.run(simd, model, self.packed, batch, aligned(arena, ALIGNMENT))
+            }
+            Family::Patches(patches) => {
+                patches.run(simd, model, self.packed, batch, aligned(arena, ALIGNMENT), threads)
+            }
+        })
+    }
+}

@@ -1,0 +1,135 @@
+//! Every kernel, batch size, order and thread count gives the reference's bits.
+
+use engine::{Digest, Kernel, RunError, Threads};
+
+use crate::draft::{bits, room, run, with_engine};
+use crate::random::Random;
+
+fn transposed(values: &[f32], rows: usize) -> Vec<f32> {
+    let columns = values.len() / rows;
+    (0..values.len()).map(|n| values[n % rows * columns + n / rows]).collect()
+}
+
+/// Runs seeded models on every kernel, and checks that enough samples were in range to mean much.
+fn agree(per_pixel: bool, models: u64, most_samples: i32) {
+    let (mut samples, mut missing) = (0, 0);
+    for seed in 0..models {
+        let mut random = Random(seed);
+        let (draft, count) = (random.model(per_pixel), random.int(1, most_samples) as usize);
+        missing += run(&draft.encode(), &random.input(&draft, count)).1;
+        samples += count;
+    }
+    assert!(missing > samples / 20 && missing < samples / 2, "{missing} of {samples} missing");
+}
+
+#[test]
+fn kernels_agree_on_random_per_pixel_models() {
+    agree(true, 1000, 400);
+}
+
+#[test]
+fn kernels_agree_on_random_patch_models() {
+    agree(false, 600, 3);
+}
+
+#[test]
+fn batch_size_and_planes_do_not_matter() {
+    for seed in 0..40 {
+        let mut random = Random(seed);
+        let draft = random.model(true);
+        let (file, input) = (draft.encode(), random.input(&draft, 333));
+        let (expected, missing) = run(&file, &input);
+        let (inputs, outputs) = (input.len() / 333, expected.len() / 333);
+        for kernel in Kernel::available() {
+            with_engine(&file, kernel, |engine, arena| {
+                for batch in [1, 7, 16, 32, 100] {
+                    let mut output = room(engine, &input);
+                    let parts =
+                        input.chunks(batch * inputs).zip(output.chunks_mut(batch * outputs));
+                    let found: usize = parts.map(|(x, y)| engine.run(x, y, arena).unwrap()).sum();
+                    assert_eq!((bits(&output), found), (bits(&expected), missing), "{kernel}");
+                }
+                let mut planes = room(engine, &input);
+                let found = engine.run_planes(&transposed(&input, 333), &mut planes, arena);
+                assert_eq!(found, Ok(missing));
+                assert_eq!(bits(&transposed(&planes, outputs)), bits(&expected), "{kernel}");
+                assert_eq!(engine.run(&[], &mut [], arena), Ok(0));
+            });
+        }
+    }
+}
+
+/// Claims some threads, and does the second job first.
+struct Backwards(usize);
+
+impl Threads for Backwards {
+    fn count(&self) -> usize {
+        self.0
+    }
+
+    fn join(&self, first: &mut (dyn FnMut() + Send), second: &mut (dyn FnMut() + Send)) {
+        second();
+        first();
+    }
+}
+
+#[test]
+fn the_split_among_threads_does_not_matter() {
+    for seed in 0..60 {
+        let mut random = Random(seed);
+        let draft = random.model(false);
+        let (file, input) = (draft.encode(), random.input(&draft, 2));
+        with_engine(&file, Kernel::fastest(), |engine, arena| {
+            let results = [1, 2, 7].map(|threads| {
+                let mut output = room(engine, &input);
+                arena.fill(threads as u8);
+                let missing = engine.run_on(&Backwards(threads), &input, &mut output, arena);
+                (bits(&output), missing)
+            });
+            assert!(results.iter().all(|result| *result == results[0]), "seed {seed}");
+        });
+    }
+}
+
+#[test]
+fn an_arena_one_byte_short_is_refused_and_so_are_ragged_buffers() {
+    for per_pixel in [true, false] {
+        let draft = Random(3).model(per_pixel);
+        let input = Random(4).input(&draft, 2);
+        for kernel in Kernel::available() {
+            with_engine(&draft.encode(), kernel, |engine, arena| {
+                let (mut output, needed) = (room(engine, &input), arena.len());
+                let short = engine.run(&input, &mut output, &mut arena[1..]);
+                assert_eq!(short, Err(RunError::Arena { needed }));
+                assert_eq!(engine.run(&input[1..], &mut output, arena), Err(RunError::Length));
+                assert_eq!(engine.run(&input, &mut output[1..], arena), Err(RunError::Length));
+            });
+        }
+    }
+}
+
+#[test]
+fn the_self_test_passes_only_with_its_own_digest() {
+    for per_pixel in [true, false] {
+        let mut draft = Random(8).model(per_pixel);
+        let test = |file: &[u8], kernel| {
+            with_engine(file, kernel, |engine, arena| {
+                let mut input = vec![0.0; engine.model().input().values()];
+                let mut output = room(engine, &input);
+                let found = engine.test_digest(&mut input, &mut output, arena).unwrap();
+                engine.model().check_test(found)
+            })
+        };
+        let Err(RunError::SelfTest { found, .. }) = test(&draft.encode(), Kernel::Reference) else {
+            panic!("a wrong digest passed");
+        };
+        draft.test_digest = found;
+        Kernel::available().for_each(|kernel| assert_eq!(test(&draft.encode(), kernel), Ok(())));
+    }
+}
+
+#[test]
+fn the_digest_is_xxh64() {
+    assert_eq!(Digest::of(&[]), 0xef46_db37_51d8_e999);
+    assert_eq!(Digest::of(&[1.0, -2.5]), 0xec08_26b1_12b5_467b);
+}

@@ -1,0 +1,151 @@
+//! The file's bytes, and everything that the loader must refuse.
+
+use engine::format::Activation::{LeakyRelu, Linear, Tanh};
+use engine::format::{Op, Shape, Window};
+use engine::{Fault, Kernel, LoadError, Model};
+
+use crate::draft::{Draft, DraftOp, room, run, with_engine};
+use crate::random::Random;
+
+fn tiny() -> Draft {
+    let op = DraftOp::Conv {
+        window: Window::POINT,
+        transposed: false,
+        weights: vec![258, 0],
+        bias: vec![1],
+        shift: 0,
+    };
+    Draft::new(Shape::pixel(1)).then(&[0], Shape::pixel(1), op, LeakyRelu(100))
+}
+
+/// Gives altered bytes a checksum that holds.
+fn reseal(file: &mut [u8]) {
+    let (body, checksum) = file.split_last_chunk_mut().unwrap();
+    *checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC).checksum(body).to_le_bytes();
+}
+
+#[test]
+fn version_one_has_these_bytes_and_reads_them_little_endian() {
+    let (one, zero) = ([4, 0, 0, 128, 63], [4, 0, 0, 0, 0]);
+    let parts: [&[u8]; 14] = [
+        b"SIEV\x01\x00",
+        &[0],                // card
+        &[1, 1, 1, 1, 0, 0], // shape, layout, mix, exponent
+        &one,
+        &zero,
+        &[1, 1, 0, 1, 1, 1],       // one layer, its one source, its shape
+        &[0, 1, 1, 1, 1, 0, 0, 0], // a convolution's window, not transposed
+        &[4, 2, 1, 0, 0, 4, 1, 0, 0, 0, 0], // weights, bias, shift
+        &[1, 200, 1, 1],           // leaky ReLU, exit layout
+        &one,
+        &zero,
+        &[0], // bypass
+        &zero,
+        &[0; 5], // digest, checksum
+    ];
+    let mut file = parts.concat();
+    reseal(&mut file);
+    assert_eq!(tiny().encode(), file);
+    assert_eq!(run(&file, &[0.0, 1.0]).0, [1.0, 259.0]);
+}
+
+#[test]
+fn a_model_runs_at_any_alignment() {
+    for per_pixel in [true, false] {
+        let draft = Random(5).model(per_pixel);
+        let (file, input) = (draft.encode(), &draft.test_pixels[..1].repeat(draft.input.values()));
+        for offset in 0..8 {
+            let shifted = [&vec![0; offset], &file[..]].concat();
+            assert_eq!(
+                engine::Digest::of(&run(&shifted[offset..], input).0),
+                engine::Digest::of(&run(&file, input).0)
+            );
+        }
+    }
+}
+
+#[test]
+fn every_truncation_bit_flip_and_extension_is_refused() {
+    let file = tiny()
+        .then(&[0, 1], Shape::pixel(1), DraftOp::Add { weights: vec![1, 2], shift: 1 }, Tanh)
+        .encode();
+    assert!(Model::load(&file).is_ok());
+    assert!((0..file.len()).all(|length| Model::load(&file[..length]).is_err()));
+    for bit in 0..8 * file.len() {
+        let mut damaged = file.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        assert!(Model::load(&damaged).is_err(), "bit {bit}");
+    }
+    let mut longer = [&file[..], &[0]].concat();
+    assert_eq!(Model::load(&longer).unwrap_err(), LoadError::Checksum);
+    longer[file.len() - 4] = 0;
+    reseal(&mut longer);
+    assert_eq!(Model::load(&longer).unwrap_err(), LoadError::Malformed);
+}
+
+#[test]
+fn a_later_version_is_named() {
+    let mut file = tiny().encode();
+    file[4] = 9;
+    reseal(&mut file);
+    assert_eq!(Model::load(&file).unwrap_err(), LoadError::Version(9));
+}
+
+#[test]
+fn unsound_layers_are_refused_by_number() {
+    let conv = |window, weights: &[i16], shift| DraftOp::Conv {
+        window,
+        transposed: false,
+        weights: weights.to_vec(),
+        bias: vec![0],
+        shift,
+    };
+    let (point, pixel) = (Window::POINT, Shape::pixel(1));
+    let cases = [
+        (&[9999][..], pixel, conv(point, &[1, 0], 0), Fault::Sources),
+        (&[2], pixel, conv(point, &[1, 0], 0), Fault::Sources),
+        (&[], pixel, conv(point, &[], 0), Fault::Sources),
+        (&[1], pixel, conv(point, &[1], 0), Fault::Length),
+        (&[1], pixel, conv(point, &[1, 1], 0), Fault::Value),
+        (&[1], pixel, conv(point, &[1, 0], 25), Fault::Overflow),
+        (&[1], pixel, conv(Window { stride: [0, 1], ..point }, &[1, 0], 0), Fault::Window),
+        (&[1], Shape { width: 2, ..pixel }, DraftOp::Other(Op::Identity), Fault::Shape),
+        (&[1], Shape { width: 2, ..pixel }, DraftOp::Other(Op::MaxPool(point)), Fault::Window),
+        (&[0, 1], pixel, DraftOp::Add { weights: vec![i16::MIN; 2], shift: 9 }, Fault::Overflow),
+    ];
+    for (sources, shape, op, fault) in cases {
+        let file = tiny().then(sources, shape, op, Linear).encode();
+        assert_eq!(Model::load(&file).unwrap_err(), LoadError::Layer(1, fault));
+    }
+    // The one pair of products that wraps a 32-bit lane.
+    let file =
+        Draft::new(Shape::pixel(2)).then(&[0], pixel, conv(point, &[i16::MIN; 2], 16), Linear);
+    assert_eq!(Model::load(&file.encode()).unwrap_err(), LoadError::Layer(0, Fault::Overflow));
+    let file = Draft { exit_scale: vec![f32::NAN], ..tiny() }.encode();
+    assert_eq!(Model::load(&file).unwrap_err(), LoadError::Ends(Fault::Value));
+    let huge = Shape { height: u16::MAX, width: u16::MAX, channels: 1 };
+    let file =
+        tiny().then(&[1], huge, DraftOp::Other(Op::Upsample([u16::MAX; 2])), Linear).encode();
+    assert_eq!(Model::load(&file).unwrap_err(), LoadError::TooLarge);
+}
+
+#[test]
+fn whatever_loads_after_damage_under_a_good_checksum_runs() {
+    let (mut random, mut loaded) = (Random(77), 0);
+    for case in 0..4000 {
+        let mut file = random.model(case % 2 == 0).encode();
+        if file.len() > 600 {
+            continue;
+        }
+        let index = random.int(6, file.len() as i32 - 5) as usize;
+        file[index] = random.int(0, if case % 3 == 0 { 255 } else { 5 }) as u8;
+        reseal(&mut file);
+        if let Ok(model) = Model::load(&file) {
+            let input = vec![0.25; model.input().values()];
+            let outputs = with_engine(&file, Kernel::Reference, |engine, _| room(engine, &input));
+            assert_eq!(run(&file, &input).0.len(), outputs.len());
+            loaded += 1;
+        }
+    }
+    assert!(loaded > 100, "only {loaded} damaged models loaded");
+}

@@ -1,0 +1,122 @@
+//! Windows and paddings against answers worked out another way.
+
+use engine::format::Activation::Linear;
+use engine::format::{Op, Shape, Window};
+
+use crate::draft::{Draft, DraftOp, run};
+use crate::random::Random;
+
+fn shape(height: u16, width: u16, channels: u16) -> Shape {
+    Shape { height, width, channels }
+}
+
+/// One unscaled convolution, with weights as `[output][row][column][input]`.
+fn convolve(
+    from: Shape,
+    to: Shape,
+    window: Window,
+    transposed: bool,
+    weights: &[i16],
+    input: &[f32],
+) -> Vec<f32> {
+    let padding = vec![0; usize::from(from.channels % 2)];
+    let weights = weights.chunks(from.channels.into()).flat_map(|tap| [tap, &padding].concat());
+    let bias = vec![0; to.channels.into()];
+    let op = DraftOp::Conv { window, transposed, weights: weights.collect(), bias, shift: 0 };
+    run(&Draft::new(from).then(&[0], to, op, Linear).encode(), input).0
+}
+
+fn small(random: &mut Random, count: usize) -> (Vec<i16>, Vec<f32>) {
+    (0..count).map(|_| random.int(-9, 9) as i16).map(|value| (value, f32::from(value))).unzip()
+}
+
+#[test]
+fn uneven_padding_falls_on_the_stated_side() {
+    for (pad, expected) in [(0, [3.0, 2.0]), (1, [2.0, 3.0])] {
+        let window = Window { kernel: [1, 3], stride: [1, 2], pad: [0, pad] };
+        assert_eq!(
+            convolve(shape(1, 4, 1), shape(1, 2, 1), window, false, &[1; 3], &[1.0; 4]),
+            expected
+        );
+    }
+}
+
+#[test]
+fn padding_crops_the_output_of_a_transposed_convolution() {
+    let window = Window { kernel: [3, 3], stride: [2, 2], pad: [1, 1] };
+    let taps = [1, 2, 3, 4, 5, 6, 7, 8, 9];
+    let found =
+        convolve(shape(2, 2, 1), shape(3, 3, 1), window, true, &taps, &[1.0, 0.0, 0.0, 0.0]);
+    assert_eq!(found, [5.0, 6.0, 0.0, 8.0, 9.0, 0.0, 0.0, 0.0, 0.0]);
+}
+
+#[test]
+fn a_transposed_convolution_is_a_scatter_and_the_adjoint_of_a_convolution() {
+    let cases = [
+        (shape(4, 4, 8), shape(8, 8, 4), Window { kernel: [4, 4], stride: [2, 2], pad: [1, 1] }),
+        (shape(1, 9, 4), shape(1, 17, 4), Window { kernel: [1, 1], stride: [1, 2], pad: [0, 0] }),
+        (shape(5, 3, 3), shape(10, 9, 1), Window { kernel: [9, 2], stride: [2, 3], pad: [3, 0] }),
+        (shape(2, 4, 1), shape(4, 6, 3), Window { kernel: [2, 2], stride: [1, 1], pad: [0, 0] }),
+    ];
+    let mut random = Random(1);
+    for (from, to, window) in cases {
+        let [inputs, outputs] = [from.channels, to.channels].map(usize::from);
+        let ([_, across], taps) = (window.kernel, usize::from(window.kernel[0] * window.kernel[1]));
+        let (weights, x) =
+            (small(&mut random, outputs * taps * inputs).0, small(&mut random, from.values()).1);
+        let mut scattered = vec![0.0; to.values()];
+        let mut adjoint = vec![0; weights.len()];
+        for (index, &weight) in weights.iter().enumerate() {
+            let (output, tap, input) =
+                (index / inputs / taps, index / inputs % taps, index % inputs);
+            adjoint[(input * taps + tap) * outputs + output] = weight;
+            for pixel in 0..from.pixels() as u16 {
+                let row = (pixel / from.width * window.stride[0] + tap as u16 / across)
+                    .wrapping_sub(window.pad[0]);
+                let column = (pixel % from.width * window.stride[1] + tap as u16 % across)
+                    .wrapping_sub(window.pad[1]);
+                if row < to.height && column < to.width {
+                    scattered[usize::from(row * to.width + column) * outputs + output] +=
+                        f32::from(weight) * x[usize::from(pixel) * inputs + input];
+                }
+            }
+        }
+        assert_eq!(convolve(from, to, window, true, &weights, &x), scattered);
+        let y = small(&mut random, to.values()).1;
+        let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
+        assert_eq!(dot(&scattered, &y), dot(&x, &convolve(to, from, window, false, &adjoint, &y)));
+    }
+}
+
+#[test]
+fn a_patch_smaller_than_any_tile_is_right() {
+    let window = Window { kernel: [2, 2], stride: [1, 1], pad: [0, 0] };
+    let (weights, input) =
+        ([1, 2, 3, 4, -1, 1, -1, 1, -1, -1, 1, 1], [1.0, 1.0, 1.0, 1.0, 2.0, 2.0, 2.0, 2.0]);
+    let found = convolve(shape(2, 4, 1), shape(1, 3, 3), window, false, &weights, &input);
+    assert_eq!(found, [17.0, 0.0, 2.0].repeat(3));
+}
+
+#[test]
+fn joined_tensors_keep_their_own_scales() {
+    // 100 in steps of 1, joined with the same 100 in steps of 2.
+    let pixels = shape(1, 2, 1);
+    let conv = |weights: &[i16], shift| DraftOp::Conv {
+        window: Window::POINT,
+        transposed: false,
+        weights: weights.to_vec(),
+        bias: vec![0],
+        shift,
+    };
+    let draft = Draft::new(pixels).then(&[0], pixels, conv(&[1, 0], 1), Linear);
+    let draft = draft.then(&[0, 1], pixels, conv(&[1, 0, 2, 0], 0), Linear);
+    assert_eq!(run(&draft.encode(), &[100.0, -100.0]).0, [200.0, -200.0]);
+}
+
+#[test]
+fn pooling_ignores_its_padding_and_upsampling_repeats() {
+    let pool = Op::MaxPool(Window { kernel: [1, 2], stride: [1, 2], pad: [0, 1] });
+    let draft = Draft::new(shape(1, 3, 1)).then(&[0], shape(1, 2, 1), DraftOp::Other(pool), Linear);
+    let draft = draft.then(&[1], shape(2, 4, 1), DraftOp::Other(Op::Upsample([2, 2])), Linear);
+    assert_eq!(run(&draft.encode(), &[-5.0, 3.0, 7.0]).0, [-5.0, -5.0, 7.0, 7.0].repeat(2));
+}
