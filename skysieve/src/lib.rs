@@ -16,6 +16,7 @@ mod progress;
 #[cfg(feature = "train")]
 pub mod quantize;
 pub mod regions;
+mod simulate;
 pub mod spectra;
 pub mod table;
 #[cfg(feature = "train")]
@@ -28,4 +29,5 @@ pub use engine;
 pub use error::{Error, Result};
 pub use model::Model;
 pub use progress::{Progress, Silent};
+pub use simulate::{SimulateOptions, Simulated, Truth, simulate};
 pub use sky;

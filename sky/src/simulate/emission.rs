@@ -77,6 +77,31 @@ impl Law {
     }
 }
 
+/// Where the sky is looked at.
+#[derive(Clone, Copy, Debug)]
+pub enum Frequency<'a> {
+    /// Through a band's bandpass.
+    Band(&'a Band),
+    /// At one frequency.
+    Ghz(f64),
+}
+
+impl<'a> From<&'a Band> for Frequency<'a> {
+    fn from(band: &'a Band) -> Self {
+        Self::Band(band)
+    }
+}
+
+impl Frequency<'_> {
+    /// µK_CMB here for 1 µK_RJ at `reference_ghz`.
+    pub fn scale(self, law: Law, reference_ghz: f64) -> f64 {
+        match self {
+            Self::Band(band) => law.scale(band, reference_ghz),
+            Self::Ghz(ghz) => law.rj(ghz, reference_ghz) * cmb_per_rj(ghz),
+        }
+    }
+}
+
 /// Emissivity of spinning dust (Silsbee, Ali-Haïmoud and Hirata 2011) as (GHz, share of the peak).
 #[rustfmt::skip]
 const SPINNING_DUST: [(f64, f64); 18] = [

@@ -1,18 +1,26 @@
 //! Simulated skies and instruments, on the sphere and on flat patches.
 
-mod cmb;
 mod emission;
+mod model;
 mod patch;
 mod random;
 mod sources;
+mod sphere;
 
-pub use cmb::CmbSpectrum;
-pub use emission::Law;
+pub use emission::{Frequency, Law};
+pub use model::*;
 pub use patch::{PatchGeometry, PatchParameters, PatchRanges, PatchSimulator, SimulatedPatch};
 pub use random::{Range, Stream};
 pub use sources::{Source, SourceCounts};
+pub use sphere::{Fdec, FdecMask, NoiseModel, Planes, Settings, Simulator, Sky, Split, release};
 
+use crate::spectra::Theory;
 use crate::{Error, Result};
+
+/// Lensed ΛCDM without tensors for the Planck 2018 parameters, up to ℓ = 4100.
+pub fn cmb_spectrum() -> Theory {
+    Theory::parse(include_str!("../../data/cmb_spectrum.txt")).expect("the built-in table is sound")
+}
 
 /// The standard deviation, in radians, of a Gaussian beam.
 fn beam_sigma(fwhm_arcmin: f64) -> f64 {

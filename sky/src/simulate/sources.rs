@@ -4,9 +4,9 @@ use std::f64::consts::TAU;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Law, Stream, within};
+use super::{Frequency, Law, Stream, within};
+use crate::Result;
 use crate::units::jansky_per_sr_per_uk_rj;
-use crate::{Band, Result};
 
 /// A population of radio sources: dN/dS = `counts`·(S/Jy)^`slope` per Jy and steradian.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,10 +57,10 @@ pub struct Source {
 }
 
 impl Source {
-    /// Temperature times solid angle in a band, in µK_CMB sr.
-    pub fn strength(&self, band: &Band) -> f64 {
+    /// Temperature times solid angle, in µK_CMB sr.
+    pub fn strength(&self, frequency: Frequency) -> f64 {
         let rj = self.jansky / jansky_per_sr_per_uk_rj(self.ghz);
-        rj * Law::source(self.flux_index).scale(band, self.ghz)
+        rj * frequency.scale(Law::source(self.flux_index), self.ghz)
     }
 }
 

@@ -10,6 +10,7 @@ mod inspect;
 mod quantize;
 mod regions;
 mod run;
+mod simulate;
 mod spectra;
 #[cfg(feature = "train")]
 mod train;
@@ -73,6 +74,7 @@ commands! {
     Quantize => quantize,
     Spectra => spectra,
     Regions => regions,
+    Simulate => simulate,
     Completions => completions,
 }
 

@@ -7,7 +7,8 @@ use ndarray::{Array2, Array3, ArrayViewMut3, Axis, Zip};
 use super::canvas::{Canvas, window};
 use super::{PatchGeometry, PatchParameters};
 use crate::flat::Modes;
-use crate::simulate::{CmbSpectrum, Law, SourceCounts, Stream, beam_sigma};
+use crate::simulate::{Law, SourceCounts, Stream, beam_sigma, cmb_spectrum};
+use crate::spectra::Pair;
 use crate::units::cmb_per_rj;
 use crate::{Band, Instrument};
 
@@ -36,8 +37,11 @@ impl Signal {
         sources: SourceCounts,
     ) -> Self {
         let canvas = Canvas::new(geometry.size, geometry.pixel_arcmin, 0.5);
-        let cmb = cmb.then(CmbSpectrum::built_in).map(|spectrum| {
-            canvas.modes.map(|mode| [1, 2].map(|which| spectrum.at(mode.ell)[which].sqrt()))
+        let cmb = cmb.then(cmb_spectrum).map(|theory| {
+            let spectra = [Pair::EE, Pair::BB].map(|pair| theory.cl(pair, theory.lmax()));
+            let rms =
+                |cl: &Vec<f64>, ell: f64| cl.get(ell.round() as usize).map_or(0.0, |c| c.sqrt());
+            canvas.modes.map(|mode| spectra.each_ref().map(|cl| rms(cl, mode.ell)))
         });
         // Planck's dust: C_ℓ ∝ ℓ^−2.42, with half as much B as E.
         let dust = canvas.modes.map(|mode| (mode.ell.max(10.0) / 80.0).powf(-1.21));
@@ -197,7 +201,7 @@ impl Signal {
             let source = self.sources.draw(stream);
             let centre = [stream.uniform(0.0, size), stream.uniform(0.0, size)];
             for (band, map) in self.bands.iter().zip(&mut *maps) {
-                let total = source.strength(band) / grid.pixel_area();
+                let total = source.strength(band.into()) / grid.pixel_area();
                 let sigma = self.sigma(band, drawn) / grid.dx;
                 add_gaussian(map.view_mut(), centre, sigma, source.polarization.map(|p| p * total));
             }

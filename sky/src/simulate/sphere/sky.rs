@@ -1,0 +1,226 @@
+//! One simulated sky, and the maps that can be made of it.
+
+use std::collections::BTreeMap;
+use std::f64::consts::TAU;
+use std::sync::{Arc, OnceLock};
+
+use super::fields::{Pixels, analyze, reach, stokes, synthesize};
+use super::layer::{Body, Layer};
+use super::{CmbSource, FdecMask, Simulator};
+use crate::harmonics::{Alm, Beam, Spin, pixel_window};
+use crate::simulate::{Frequency, Source, Stream};
+use crate::{Error, Grid, Map, Nside, Result};
+
+/// A share of a survey's time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Split {
+    /// All of it. Before FDEC, its map is the mean of the halves.
+    Whole,
+    /// One half.
+    First,
+    /// The other half, with independent noise.
+    Second,
+}
+
+/// One simulation. A `band` is a position in the instrument's list; past its end is a panic.
+pub struct Sky<'a> {
+    simulator: &'a Simulator,
+    seed: u64,
+    number: u64,
+    layers: Vec<Layer<'a>>,
+    /// Each source with its pixel at the resolution that foregrounds are drawn at.
+    sources: Vec<(usize, Source)>,
+    fdec_mask: OnceLock<FdecMask>,
+}
+
+impl<'a> Sky<'a> {
+    pub(super) fn draw(simulator: &'a Simulator, seed: u64, number: u64) -> Self {
+        let (stream, planes) = (Stream::new(seed, number, "sky"), simulator.settings.planes);
+        let cmb = match &simulator.cmb {
+            None => Vec::new(),
+            Some(CmbSource::Template(template)) => template.bodies.clone(),
+            Some(CmbSource::Spectra(spectra)) => {
+                let spectra = spectra.each_ref().map(Vec::as_slice);
+                let [t, e, b] =
+                    Alm::gaussian_teb(simulator.lmax, spectra, &mut stream.named("cmb"));
+                let fields = [(Spin::Zero, vec![t]), (Spin::Two, vec![e, b])].into_iter();
+                let wanted = fields.filter(|(spin, _)| planes.has(*spin));
+                wanted.map(|(spin, modes)| (spin, Body::Modes(Arc::new(modes)))).collect()
+            }
+        };
+        let layer = |(spin, body)| Layer { name: "cmb", spin, body, spectrum: None };
+        let mut layers: Vec<_> = cmb.into_iter().map(layer).collect();
+        for foreground in &simulator.foregrounds {
+            layers.extend(foreground.draw(planes, &stream, &layers));
+        }
+        let (mut sources, mut stream) = (Vec::new(), stream.named("sources"));
+        if let Some(counts) = simulator.model.sources {
+            for _ in 0..stream.count(2.0 * TAU * counts.density()) {
+                let (theta, phi) = (stream.uniform(-1.0, 1.0).acos(), stream.uniform(0.0, TAU));
+                let pixel = Grid::ring(simulator.drawn_at).pixel_at(theta, phi);
+                sources.push((pixel, counts.draw(&mut stream)));
+            }
+        }
+        Self { simulator, seed, number, layers, sources, fdec_mask: OnceLock::new() }
+    }
+
+    /// Everything in the sky through a band's bandpass and beam: no noise, footprint or filter.
+    pub fn signal(&self, band: usize) -> Map {
+        let frequency = Frequency::Band(&self.simulator.instrument.bands[band]);
+        self.seen(&|_| true, frequency, self.simulator.beam(band))
+    }
+
+    /// One of the model's [`names`](crate::simulate::SkyModel::names) alone, in µK_CMB.
+    ///
+    /// The sky has no detail beyond what the bands' narrowest beam lets through.
+    pub fn truth(&self, name: &str, frequency: Frequency, beam: &Beam) -> Result<Map> {
+        let names = self.simulator.model.names();
+        if !names.contains(&name) {
+            return Err(Error::invalid(format!("the sky has no {name:?}; it has {names:?}")));
+        }
+        Ok(self.seen(&|other| other == name, frequency, beam))
+    }
+
+    /// The band in which one of the model's names is brightest; the first for the CMB and sources.
+    pub fn brightest_band(&self, name: &str) -> usize {
+        let spectrum =
+            self.layers.iter().find(|l| l.name == name).and_then(|l| l.spectrum.as_ref());
+        let bands = &self.simulator.instrument.bands;
+        let scale = |band: usize| spectrum.map_or(1.0, |s| s.typical_scale((&bands[band]).into()));
+        (0..bands.len()).min_by(|&a, &b| scale(b).total_cmp(&scale(a))).unwrap_or(0)
+    }
+
+    /// A band as the survey would release it, with its weights.
+    pub fn observed(&self, band: usize) -> Result<Map> {
+        Ok(self.splits(band, &self.signal(band), &[Split::Whole])?.remove(0))
+    }
+
+    /// A band's two halves as the survey would release them.
+    pub fn halves(&self, band: usize) -> Result<[Map; 2]> {
+        let mut maps = self.splits(band, &self.signal(band), &[Split::First, Split::Second])?;
+        Ok([maps.remove(0), maps.remove(0)])
+    }
+
+    /// For each split, the band's [`Sky::signal`] with noise, footprint, FDEC and weights.
+    pub fn splits(&self, band: usize, signal: &Map, splits: &[Split]) -> Result<Vec<Map>> {
+        let noise = &self.simulator.noise;
+        if signal.grid() != noise.grid() {
+            return Err(Error::invalid("the signal is not on the simulation's grid"));
+        }
+        let mut whole = self.smoothed(band, noise.draw(band, self.seed, self.number));
+        add(&mut whole, 1.0, signal)?;
+        let difference = (splits.iter().any(|&split| split != Split::Whole))
+            .then(|| self.smoothed(band, noise.half_difference(band, self.seed, self.number)));
+        let observe = |split: &Split| {
+            let mut map = whole.clone();
+            if let Some(difference) = difference.as_ref().filter(|_| *split != Split::Whole) {
+                add(&mut map, if *split == Split::First { 1.0 } else { -1.0 }, difference)?;
+            }
+            self.filter(&mut map)?;
+            noise.with_weights(map, band, if *split == Split::Whole { 1.0 } else { 0.5 })
+        };
+        splits.iter().map(observe).collect()
+    }
+
+    /// Applies FDEC, if the survey does, with the mask that this sky's first band gives.
+    pub fn filter(&self, map: &mut Map) -> Result<()> {
+        let Some(fdec) = &self.simulator.fdec else { return Ok(()) };
+        // Not inside `get_or_init`: a thread that waits on parallel work there may come back here.
+        let mask = match self.fdec_mask.get() {
+            Some(mask) => mask,
+            None => {
+                let mask = fdec.mask(&self.signal(0))?;
+                self.fdec_mask.get_or_init(|| mask)
+            }
+        };
+        fdec.apply(map, mask)
+    }
+
+    /// Noise taken from a band's own beam to the common one, if there is one.
+    fn smoothed(&self, band: usize, noise: Map) -> Map {
+        let Simulator { native, smoothed, settings, .. } = self.simulator;
+        let Some(beam) = smoothed.as_ref().filter(|&beam| *beam != native[band]) else {
+            return noise;
+        };
+        let ratio = |ell: usize, spin| match native[band].at(ell as f64, spin) {
+            own if own > 1e-30 => (beam.at(ell as f64, spin) / own).min(1.0),
+            _ => 0.0,
+        };
+        let lmax = (2..3 * settings.nside.get()).rev().find(|&ell| ratio(ell, Spin::Zero) > 1e-3);
+        settings.planes.map(noise.grid(), |spin| {
+            let planes = stokes(spin).iter().filter_map(|&plane| noise.plane(plane));
+            let planes: Pixels = planes.map(<[f32]>::to_vec).collect();
+            let mut modes = analyze(settings.nside, &planes, lmax.unwrap_or(2), 0);
+            modes.iter_mut().for_each(|modes| modes.filter(|ell| ratio(ell, spin)));
+            let mut smooth = synthesize(settings.nside, &modes);
+            let pairs = smooth.iter_mut().flatten().zip(planes.iter().flatten());
+            pairs.filter(|(_, rough)| rough.is_nan()).for_each(|(value, _)| *value = f32::NAN);
+            smooth
+        })
+    }
+
+    fn seen(&self, chosen: &dyn Fn(&str) -> bool, frequency: Frequency, beam: &Beam) -> Map {
+        let Simulator { settings, lmax, .. } = self.simulator;
+        let lmax = reach(beam, settings.nside).min(*lmax);
+        settings.planes.map(self.simulator.grid(), |spin| {
+            let mut modes = self.modes(chosen, frequency, spin, lmax);
+            let pixel = settings.pixel_window.then(|| pixel_window(settings.nside, lmax, spin));
+            let window = |ell| beam.at(ell as f64, spin) * pixel.as_ref().map_or(1.0, |w| w[ell]);
+            modes.iter_mut().for_each(|modes| modes.filter(window));
+            synthesize(settings.nside, &modes)
+        })
+    }
+
+    /// The chosen layers' sum. Those on one grid are added as pixels and analyzed together.
+    fn modes(
+        &self,
+        chosen: &dyn Fn(&str) -> bool,
+        frequency: Frequency,
+        spin: Spin,
+        lmax: usize,
+    ) -> Vec<Alm> {
+        let mut total = vec![Alm::zeros(lmax); stokes(spin).len()];
+        let mut add_modes = |modes: &[Alm], scale: f64| {
+            total.iter_mut().zip(modes).for_each(|(sum, modes)| sum.add_filtered(modes, |_| scale));
+        };
+        let blank = |nside: Nside| vec![vec![0.0; nside.pixels()]; stokes(spin).len()];
+        let mut grids: BTreeMap<(Nside, usize), Pixels> = BTreeMap::new();
+        for layer in self.layers.iter().filter(|layer| layer.spin == spin && chosen(layer.name)) {
+            match (&layer.body, &layer.spectrum) {
+                (Body::Modes(modes), spectrum) => {
+                    add_modes(modes, spectrum.as_ref().map_or(1.0, |s| s.typical_scale(frequency)));
+                }
+                (Body::Pixels { nside, planes, iterations }, None) => {
+                    add_modes(&analyze(*nside, planes, lmax, *iterations), 1.0);
+                }
+                (Body::Pixels { nside, planes, iterations }, Some(spectrum)) => {
+                    let sums = grids.entry((*nside, *iterations)).or_insert_with(|| blank(*nside));
+                    spectrum.add(planes, frequency, sums);
+                }
+            }
+        }
+        if chosen("sources") && !self.sources.is_empty() {
+            let nside = self.simulator.drawn_at;
+            let sums = grids.entry((nside, 0)).or_insert_with(|| blank(nside));
+            for (pixel, source) in &self.sources {
+                let shares = if spin == Spin::Zero { &[1.0][..] } else { &source.polarization };
+                let value = source.strength(frequency) / nside.pixel_area();
+                sums.iter_mut().zip(shares).for_each(|(sum, s)| sum[*pixel] += (s * value) as f32);
+            }
+        }
+        for ((nside, iterations), planes) in grids {
+            add_modes(&analyze(nside, &planes, lmax, iterations), 1.0);
+        }
+        total
+    }
+}
+
+/// Adds a multiple of `other` to each plane of `map`.
+fn add(map: &mut Map, factor: f32, other: &Map) -> Result<()> {
+    for plane in crate::Stokes::ALL {
+        if let Some(values) = map.plane_mut(plane) {
+            values.iter_mut().zip(other.require(plane)?).for_each(|(sum, v)| *sum += factor * v);
+        }
+    }
+    Ok(())
+}
