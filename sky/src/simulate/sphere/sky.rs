@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::fields::{Pixels, analyze, reach, stokes, synthesize};
 use super::layer::{Body, Layer};
 use super::{CmbSource, FdecMask, Simulator};
-use crate::harmonics::{Alm, Beam, Spin, pixel_window};
+use crate::harmonics::{Alm, Beam, Smoothing, SmoothingOptions, Spin, pixel_window};
 use crate::simulate::{Frequency, Source, Stream};
 use crate::{Error, Grid, Map, Nside, Result};
 
@@ -107,10 +107,20 @@ impl<'a> Sky<'a> {
         if signal.grid() != noise.grid() {
             return Err(Error::invalid("the signal is not on the simulation's grid"));
         }
-        let mut whole = self.smoothed(band, noise.draw(band, self.seed, self.number));
+        let Simulator { native, smoothed, settings, .. } = self.simulator;
+        // Iterating cannot improve the analysis of white noise, which no lmax holds.
+        let options = SmoothingOptions { iterations: 0, ..SmoothingOptions::default() };
+        let smoothing = |beam| Smoothing::new(settings.nside, &native[band], beam, options);
+        let smoothing = smoothed.as_ref().map(smoothing).transpose()?;
+        let smooth = |noise| match &smoothing {
+            Some(smoothing) => smoothing.apply(&noise),
+            None => Ok(noise),
+        };
+        let mut whole = smooth(noise.draw(band, self.seed, self.number))?;
         add(&mut whole, 1.0, signal)?;
         let difference = (splits.iter().any(|&split| split != Split::Whole))
-            .then(|| self.smoothed(band, noise.half_difference(band, self.seed, self.number)));
+            .then(|| smooth(noise.half_difference(band, self.seed, self.number)))
+            .transpose()?;
         let observe = |split: &Split| {
             let mut map = whole.clone();
             if let Some(difference) = difference.as_ref().filter(|_| *split != Split::Whole) {
@@ -134,29 +144,6 @@ impl<'a> Sky<'a> {
             }
         };
         fdec.apply(map, mask)
-    }
-
-    /// Noise taken from a band's own beam to the common one, if there is one.
-    fn smoothed(&self, band: usize, noise: Map) -> Map {
-        let Simulator { native, smoothed, settings, .. } = self.simulator;
-        let Some(beam) = smoothed.as_ref().filter(|&beam| *beam != native[band]) else {
-            return noise;
-        };
-        let ratio = |ell: usize, spin| match native[band].at(ell as f64, spin) {
-            own if own > 1e-30 => (beam.at(ell as f64, spin) / own).min(1.0),
-            _ => 0.0,
-        };
-        let lmax = (2..3 * settings.nside.get()).rev().find(|&ell| ratio(ell, Spin::Zero) > 1e-3);
-        settings.planes.map(noise.grid(), |spin| {
-            let planes = stokes(spin).iter().filter_map(|&plane| noise.plane(plane));
-            let planes: Pixels = planes.map(<[f32]>::to_vec).collect();
-            let mut modes = analyze(settings.nside, &planes, lmax.unwrap_or(2), 0);
-            modes.iter_mut().for_each(|modes| modes.filter(|ell| ratio(ell, spin)));
-            let mut smooth = synthesize(settings.nside, &modes);
-            let pairs = smooth.iter_mut().flatten().zip(planes.iter().flatten());
-            pairs.filter(|(_, rough)| rough.is_nan()).for_each(|(value, _)| *value = f32::NAN);
-            smooth
-        })
     }
 
     fn seen(&self, chosen: &dyn Fn(&str) -> bool, frequency: Frequency, beam: &Beam) -> Map {
