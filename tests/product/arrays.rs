@@ -84,7 +84,7 @@ fn validate_finds_the_float_network_and_measures_the_engine_against_it() {
         let relative_rms = on_maps(model)["relative_rms"].as_f64().unwrap();
         assert!(relative_rms > 0.0 && relative_rms < 2e-3, "{model}: {relative_rms}");
     }
-    let [own, other] = ["wmap-p", "wmap-dust"].map(|name| skysieve::built_in::find(name).unwrap());
+    let [own, other] = ["wmap-p", "wmap-dust"].map(|name| skysieve::builtin::find(name).unwrap());
     std::fs::write(scratch.path("net.sieve"), own.sieve).unwrap();
     scratch.refuses(["validate", "net.sieve", "x.npy"], &["net.onnx", "--onnx"]);
     std::fs::write(scratch.path("net.onnx"), own.onnx).unwrap();
@@ -106,7 +106,7 @@ fn inspect_reports_a_map_as_found_and_a_model_s_needs() {
     assert_eq!(map["columns"], json!(["I", "q_stokes", "U"]));
     assert_eq!(map["values"][1]["stokes"], "Q");
     let model = scratch.json(["inspect", "wmap-p"]);
-    assert_eq!(model["flash_bytes"], skysieve::built_in::find("wmap-p").unwrap().sieve.len());
+    assert_eq!(model["flash_bytes"], skysieve::builtin::find("wmap-p").unwrap().sieve.len());
     assert!(model["ram_bytes"].as_u64().unwrap() > 0);
     assert_eq!([&model["input"], &model["kernels"][0]], [&json!([10]), &json!("reference")]);
 }
