@@ -8,7 +8,7 @@ use skysieve::sky::{Grid, Map, Nside, Ordering, Stokes, UNSEEN};
 use skysieve::{Model, Silent};
 
 use crate::bands::{BANDS, FILES, Style, cleaning, distance, five_bands};
-use crate::support::Scratch;
+use crate::support::{Scratch, data};
 
 #[test]
 fn kernels_threads_and_the_order_of_arguments_give_one_file() {
@@ -158,4 +158,64 @@ fn bands_at_unequal_beams_are_brought_to_the_widest() {
     };
     let apart = distance(&cleaned([480.0, 360.0, 280.0, 190.0, 120.0]), &cleaned([480.0; 5]));
     assert!(apart < 0.1, "{apart} µK");
+}
+
+/// The real maps again, each as another program would save it.
+const RESAVE: &str = r#"
+import os
+import healpy as hp, numpy as np
+from astropy.io import fits
+name = os.environ["SKYSIEVE_DATA"] + "/wmap/temperature_9yr_n128/wmap_band_smth_imap_r7_9yr_%s_v5.fits"
+K, Ka, Q, V, W = (hp.read_map(name % band, dtype=np.float32) for band in "K Ka Q V W".split())
+
+def table(columns, form, **keys):
+    cells = lambda values: values.reshape(-1, int(form[:-1] or 1))
+    hdu = fits.BinTableHDU.from_columns([fits.Column(n, form, u, array=cells(v)) for n, u, v in columns])
+    hdu.header.update(keys)
+    return hdu
+
+ones, primary = np.ones_like(K), fits.PrimaryHDU()
+primary.header.update(ORDERING="NESTED", NSIDE=128, DATE=0, TELESCOP="WMAP", FREQ="K band")
+stokes = [(n, "mK,thermodynamic", hp.reorder(K, r2n=True)) for n in ("TEMPERATURE", "Q_POLARISATION", "U_POLARISATION")]
+counts = [(n, "counts", ones) for n in ("N_OBS", "QQ", "QU", "UU")]
+fits.HDUList([primary, table(stokes + counts[:1], "E"), table(counts, "E")]).writeto("wmap_layout.fits")
+columns = [(s + "_STOKES", "mK_CMB", Ka) for s in "IQU"] + [("WEI_" + s, "(mK_CMB)^(-2)", ones) for s in "IQU"]
+table(columns, "1024E", ORDERING="RING", NSIDE=128).writeto("quijote_layout_Ka.fits")
+hp.write_map("double_Q.fits.gz", Q, dtype=np.float64, column_units="mK_CMB")
+order = np.random.default_rng(0).permutation(V.size)
+listed = [fits.Column("PIXEL", "K", array=order), fits.Column("SIGNAL", "E", "mK", array=V[order])]
+header = fits.Header(dict(ORDERING="RING", NSIDE="128", INDXSCHM="EXPLICIT"))
+fits.BinTableHDU.from_columns(listed, header).writeto("listed_V.fits")
+hp.write_map("no_unit_W.fits", hp.reorder(W, r2n=True), nest=True, dtype=np.float32)
+"#;
+
+#[test]
+#[ignore = "needs SKYSIEVE_DATA and SKYSIEVE_PYTHON"]
+fn real_maps_give_one_digest_in_any_layout_and_healpy_reads_the_result() {
+    let scratch = Scratch::new();
+    let real = |band| data(&format!("wmap/temperature_9yr_n128/wmap_band_smth_imap_r7_9yr_{band}_v5.fits"));
+    let cleaned = |maps: &[&str]| scratch.json([&["clean", "wmap-t", "-o", "out.fits"], maps].concat());
+    let expected = cleaned(&BANDS.map(real).each_ref().map(String::as_str));
+    assert_eq!(expected["missing"], 0);
+    scratch.python(RESAVE);
+    let resaved = ["wmap_layout.fits", "quijote_layout_Ka.fits", "double_Q.fits.gz", "listed_V.fits", "no_unit_W.fits"];
+    assert_eq!(cleaned(&[&resaved[..], &["--unit", "mK"]].concat()), expected);
+
+    let mask = data("wmap/maps_7yr_n32/wmap_temperature_analysis_mask_r9_7yr_v4_udgraded32.fits");
+    let masked = cleaned(&[&resaved[..], &["--unit", "mK", "--mask", &mask]].concat());
+    let unseen = scratch.python(&format!(
+        "import healpy as hp; from astropy.io import fits\n\
+         fits.open('out.fits').verify('exception')\n\
+         cmb, kept = hp.read_map('out.fits'), hp.ud_grade(hp.read_map({mask:?}), 128) > 0\n\
+         assert (hp.mask_good(cmb) == kept).all() and 65 < cmb[kept].std() < 75\n\
+         print((~kept).sum())"
+    ));
+    assert_eq!(masked["missing"].to_string(), unseen.trim());
+
+    for (a, b) in [(0, 1), (1, 2), (2, 3), (0, 4)] {
+        let mut maps = BANDS.map(|band| scratch.read(&real(band)));
+        maps.swap(a, b);
+        let swapped = Scratch::with_bands(&maps, &Style::default());
+        swapped.refuses(cleaning("wmap-t", &[]), &["must be swapped"]);
+    }
 }
