@@ -5,7 +5,6 @@ process; the peer after its imports and with its session loaded. Files are in th
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,9 +15,8 @@ import healpy as hp
 import numpy as np
 import onnxruntime as ort
 from astropy.io import fits
+from common import BINARY, ROOT, table
 
-ROOT = Path(__file__).resolve().parent.parent
-SKYSIEVE = os.environ.get("SKYSIEVE", str(ROOT / "target/release/skysieve"))
 BANDS = {"K": 22.8, "Ka": 33.0, "Q": 40.6, "V": 60.8, "W": 93.5}
 TIME_LIMIT = 3.0
 
@@ -40,10 +38,10 @@ def write_band(
     tables = [(names, ["mK,thermodynamic"] * 3 + ["counts"])]
     tables += [(["N_OBS", "QQ", "QU", "UU"], ["counts"] * 4)] * weights
     with path.open("ab") as file:
-        for table, units in tables:
+        for labels, units in tables:
             columns = [
                 fits.Column(name, "E", unit)
-                for name, unit in zip(table, units, strict=True)
+                for name, unit in zip(labels, units, strict=True)
             ]
             header = fits.BinTableHDU.from_columns(columns).header
             header.update(
@@ -97,7 +95,7 @@ def measure(command: list[str]) -> tuple[float, float, str]:
     return seconds, peak, "\n".join(output)
 
 
-def compare(folder: Path, nside: int, variant: str) -> str:
+def compare(folder: Path, nside: int, variant: str) -> list[object]:
     """One row of the table."""
     paths = [folder / f"wmap_band_iqumap_{band}_v5.fits" for band in BANDS]
     for path, ghz in zip(paths, BANDS.values(), strict=True):
@@ -112,7 +110,7 @@ def compare(folder: Path, nside: int, variant: str) -> str:
     while len(runs) < 2 or (
         len(runs) < 10 and sum(run[0] for run in runs) < TIME_LIMIT
     ):
-        runs.append(measure([SKYSIEVE, "clean", "wmap-p", *files, "-o", ours]))
+        runs.append(measure([str(BINARY), "clean", "wmap-p", *files, "-o", ours]))
     seconds, peak = min(run[0] for run in runs), max(run[1] for run in runs)
     _, peer_peak, printed = measure(
         [sys.executable, __file__, "--peer", *files, theirs]
@@ -122,8 +120,8 @@ def compare(folder: Path, nside: int, variant: str) -> str:
         sys.exit(f"the two results differ at nside {nside}")
     for file in [*files, ours, theirs]:
         Path(file).unlink()
-    cells = f"{seconds:.3f} | {peak:.0f} | {float(printed):.3f} | {peer_peak:.0f}"
-    return f"| {nside} | {variant} | {cells} | {float(printed) / seconds:.1f}x |"
+    cells = [f"{seconds:.3f}", f"{peak:.0f}", f"{float(printed):.3f}", f"{peer_peak:.0f}"]
+    return [nside, variant, *cells, f"{float(printed) / seconds:.1f}x"]
 
 
 def main() -> None:
@@ -143,15 +141,12 @@ def main() -> None:
         (256, "gzip"),
         (1024, plain),
     ]
-    print(
-        "| nside | Files | Skysieve, s | MiB | healpy + ONNX Runtime, s | MiB | Ratio |"
-    )
-    print("|---|---|---|---|---|---|---|")
+    if args.nside:
+        cases = [(nside, plain) for nside in args.nside]
     with tempfile.TemporaryDirectory() as folder:
-        for nside, variant in (
-            [(nside, plain) for nside in args.nside] if args.nside else cases
-        ):
-            print(compare(Path(folder), nside, variant), flush=True)
+        rows = [compare(Path(folder), nside, variant) for nside, variant in cases]
+    header = ["nside", "Files", "Skysieve, s", "MiB", "healpy + ONNX Runtime, s", "MiB", "Ratio"]
+    table("Cleaning five bands of Q and U, from files to a file", header, rows)
 
 
 if __name__ == "__main__":

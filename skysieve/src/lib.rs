@@ -5,6 +5,7 @@ pub mod builtin;
 pub mod card;
 pub mod clean;
 pub mod cli;
+pub mod demo;
 mod error;
 pub mod inspect;
 pub mod model;

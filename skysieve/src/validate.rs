@@ -44,7 +44,8 @@ impl FloatNetwork {
             }
             (None, Origin::File(sieve)) => {
                 let card = model.card()?;
-                let source = card.training.get(crate::quantize::ONNX_KEY).and_then(toml::Value::as_str);
+                let source =
+                    card.training.get(crate::quantize::ONNX_KEY).and_then(toml::Value::as_str);
                 let source = source.map(|source| sky::output::folder_of(sieve).join(source));
                 source.filter(|path| path.exists()).unwrap_or(sieve.with_extension("onnx"))
             }

@@ -193,12 +193,21 @@ hp.write_map("no_unit_W.fits", hp.reorder(W, r2n=True), nest=True, dtype=np.floa
 #[ignore = "needs SKYSIEVE_DATA and SKYSIEVE_PYTHON"]
 fn real_maps_give_one_digest_in_any_layout_and_healpy_reads_the_result() {
     let scratch = Scratch::new();
-    let real = |band| data(&format!("wmap/temperature_9yr_n128/wmap_band_smth_imap_r7_9yr_{band}_v5.fits"));
-    let cleaned = |maps: &[&str]| scratch.json([&["clean", "wmap-t", "-o", "out.fits"], maps].concat());
+    let real = |band| {
+        data(&format!("wmap/temperature_9yr_n128/wmap_band_smth_imap_r7_9yr_{band}_v5.fits"))
+    };
+    let cleaned =
+        |maps: &[&str]| scratch.json([&["clean", "wmap-t", "-o", "out.fits"], maps].concat());
     let expected = cleaned(&BANDS.map(real).each_ref().map(String::as_str));
     assert_eq!(expected["missing"], 0);
     scratch.python(RESAVE);
-    let resaved = ["wmap_layout.fits", "quijote_layout_Ka.fits", "double_Q.fits.gz", "listed_V.fits", "no_unit_W.fits"];
+    let resaved = [
+        "wmap_layout.fits",
+        "quijote_layout_Ka.fits",
+        "double_Q.fits.gz",
+        "listed_V.fits",
+        "no_unit_W.fits",
+    ];
     assert_eq!(cleaned(&[&resaved[..], &["--unit", "mK"]].concat()), expected);
 
     let mask = data("wmap/maps_7yr_n32/wmap_temperature_analysis_mask_r9_7yr_v4_udgraded32.fits");

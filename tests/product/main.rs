@@ -4,6 +4,7 @@ mod arrays;
 mod bad_input;
 mod bands;
 mod clean;
+mod demo;
 mod spectra;
 mod support;
 mod usage;

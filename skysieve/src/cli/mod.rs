@@ -4,6 +4,7 @@ mod bench;
 mod clean;
 mod completions;
 mod context;
+mod demo;
 mod inputs;
 mod inspect;
 #[cfg(feature = "train")]
@@ -62,6 +63,7 @@ macro_rules! commands {
 }
 
 commands! {
+    Demo => demo,
     Inspect => inspect,
     Clean => clean,
     #[cfg(feature = "train")]
