@@ -24,7 +24,9 @@ def skysieve(*arguments: object) -> dict[str, Any]:
     return result
 
 
-def best_seconds(call: Callable[[], object], budget: float = 0.3, calls: int = 3) -> float:
+def best_seconds(
+    call: Callable[[], object], budget: float = 0.3, calls: int = 3
+) -> float:
     """The shortest of at least `calls` calls, repeated for `budget` seconds."""
     times: list[float] = []
     while len(times) < calls or sum(times) < budget:

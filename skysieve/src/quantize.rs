@@ -55,7 +55,7 @@ pub fn quantize(
     card.training.insert(ONNX_KEY.into(), way.to_string_lossy().as_ref().into());
 
     let total = array.shape()[0];
-    let values = array.into_flat().into_raw_vec_and_offset().0;
+    let values = array.into_raw_vec_and_offset().0;
     let quantized =
         trainer::quantize::quantize(&graph, &values, &card.to_toml()).map_err(|cause| {
             let of_samples =
@@ -101,8 +101,7 @@ fn check_fit(maps: &Separation, graph: &Graph) -> Result<()> {
 
 /// The path of `file` from the folder of `model`, which stays right when both move together.
 fn way_between(model: &Path, file: &Path) -> std::io::Result<PathBuf> {
-    let model = std::path::absolute(model)?;
-    let (from, to) = (model.parent().unwrap_or(&model).canonicalize()?, file.canonicalize()?);
+    let (from, to) = (sky::output::folder_of(model).canonicalize()?, file.canonicalize()?);
     let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
     let up = from.components().skip(shared).map(|_| Component::ParentDir);
     Ok(up.chain(to.components().skip(shared)).collect())

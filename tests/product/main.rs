@@ -5,6 +5,8 @@ mod bad_input;
 mod bands;
 mod clean;
 mod demo;
+#[cfg(feature = "train")]
+mod quantize;
 mod spectra;
 mod support;
 mod usage;

@@ -149,8 +149,9 @@ fn write(
         training: facts(recipe, lesson, fitted),
         ..Card::new(name)
     };
-    let quantized = trainer::quantize::quantize(&graph, &lesson.calibration(), &card.to_toml())
-        .map_err(refusal)?;
+    let quantized =
+        trainer::quantize::quantize_unbounded(&graph, &lesson.calibration(), &card.to_toml())
+            .map_err(refusal)?;
     output::write(&path(".sieve"), &quantized.bytes)?;
     output::write(&path(".onnx"), trainer::onnx::export(&graph))?;
     tables::write_losses(name, &fitted.history, &path("-loss.csv"))?;

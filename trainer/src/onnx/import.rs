@@ -41,9 +41,10 @@ pub(super) fn import(
     let inputs: Vec<_> =
         graph.input.iter().filter(|input| !weights.contains_key(input.name)).collect();
     let ([input], [output]) = (&inputs[..], &graph.output[..]) else {
-        let (inputs, outputs) = (inputs.len(), graph.output.len());
+        let inputs: Vec<_> = inputs.iter().map(|input| input.name).collect();
+        let outputs: Vec<_> = graph.output.iter().map(|output| output.name).collect();
         let cause = format!(
-            "it has {inputs} inputs and {outputs} outputs; join them so that there is one of each"
+            "it takes {inputs:?} and gives {outputs:?}; export it with one input and one output"
         );
         return Err(unsupported(cause));
     };

@@ -18,7 +18,9 @@ pub(super) fn centred(program: &Program, pixels: ArrayView2<f32>) -> Program {
     let pixels = spread_out(pixels, QUANTILE_SAMPLES);
     let centre = pixels.map_axis(Axis(0), |values| {
         let [low, middle, high] = quantiles(values.mapv(f64::from).view(), [0.1, 0.5, 0.9]);
-        if values.len() >= 4 && middle.abs() > 2.0 * (high - low) { middle } else { 0.0 }
+        // A few samples can lie close together by chance.
+        let doubt = 256.0 / (values.len() as f64).powi(2);
+        if values.len() >= 4 && middle.abs() > (2.0 + doubt) * (high - low) { middle } else { 0.0 }
     });
     let mut program = program.clone();
     for stage in program.stages.iter_mut().filter(|stage| stage.sources[0] == 0) {

@@ -177,8 +177,9 @@ fn shift(weights: &Array2<f64>, bias: &Array1<f64>, precision: f64) -> Option<u8
     let room = f64::from(i32::MAX) - 32768.0 * (2.0 + weights.ncols() as f64 / 4.0);
 
     let unit = |shift: u8| f64::from(1 << shift);
-    let finest = (0..=MAX_SHIFT)
-        .rfind(|&shift| weight * unit(shift) <= MAX_WEIGHT && bias * unit(shift) <= room)?;
+    let finest = (0..=MAX_SHIFT).rfind(|&shift| {
+        weight * unit(shift) <= MAX_WEIGHT && bias * unit(shift) < f64::from(i32::MAX)
+    })?;
     let whole = (0..=finest).rfind(|&shift| bound * unit(shift) <= room).unwrap_or(0);
     Some((whole..finest).find(|&shift| mean * unit(shift) >= precision).unwrap_or(finest))
 }

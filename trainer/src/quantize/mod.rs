@@ -31,6 +31,9 @@ const ACTIVATION_SHARE: f64 = 0.7;
 /// A slower or tighter option must cut the error to this share.
 const WORTHWHILE: f64 = 0.8;
 
+/// Fewer pixels than this say too little about ranges for headroom to be traded for accuracy.
+const FEW_PIXELS: usize = 256;
+
 /// Roomiest first.
 const MARGINS: [Margin; 3] = [
     Margin { plain: 4.0, normalised: 2.5, probes: 1.25 },
@@ -107,6 +110,25 @@ pub fn quantize(
     calibration: &[f32],
     card: &str,
 ) -> Result<Quantized, QuantizeError> {
+    quantize_with(graph, calibration, card, false)
+}
+
+/// Like [`quantize`], but a network without tanh takes inputs of any size, even where one fixed
+/// scale would do for the calibration samples, and be faster.
+pub fn quantize_unbounded(
+    graph: &Graph,
+    calibration: &[f32],
+    card: &str,
+) -> Result<Quantized, QuantizeError> {
+    quantize_with(graph, calibration, card, true)
+}
+
+fn quantize_with(
+    graph: &Graph,
+    calibration: &[f32],
+    card: &str,
+    unbounded: bool,
+) -> Result<Quantized, QuantizeError> {
     let shape = graph.input_shape();
     if !calibration.len().is_multiple_of(shape.values()) {
         return Err(QuantizeError::Length { values: calibration.len(), sample: shape.values() });
@@ -125,7 +147,7 @@ pub fn quantize(
     let trial = Trial::new(graph, card, &program, samples)?;
     let mut best: Option<Candidate> = None;
     let mut refusal = QuantizeError::NoSamples;
-    for (mut program, exponent) in entries(graph, program, samples) {
+    for (mut program, exponent) in entries(graph, program, samples, unbounded) {
         ranges::centre_exit(&mut program)?;
         let ranges = Ranges::measure(&program, entry::tensor(&program, samples).view(), exponent)?;
         match trial.search(program, &ranges) {
@@ -156,7 +178,12 @@ pub fn quantize(
 }
 
 /// The ways into the network, best first, each with whether samples get an exponent.
-fn entries(graph: &Graph, program: Program, samples: ArrayView4<f32>) -> Vec<(Program, bool)> {
+fn entries(
+    graph: &Graph,
+    program: Program,
+    samples: ArrayView4<f32>,
+    unbounded: bool,
+) -> Vec<(Program, bool)> {
     let tanh = program.has_tanh();
     if !lower::is_perceptron(graph) {
         return vec![(program, !tanh)];
@@ -164,9 +191,10 @@ fn entries(graph: &Graph, program: Program, samples: ArrayView4<f32>) -> Vec<(Pr
     let pixels = samples.slice(s![.., .., 0, 0]);
     let centred = entry::centred(&program, pixels);
     let offset = centred.centre.iter().any(|&centre| centre != 0.0);
+    let unbounded = unbounded || offset || pixels.nrows() < FEW_PIXELS;
     let exponents: &[bool] = match tanh {
         true => &[false],
-        false if offset || entry::spans_wide_range(samples) => &[true],
+        false if unbounded || entry::spans_wide_range(samples) => &[true],
         false => &[false, true],
     };
     let programs = match entry::mixed(&centred, pixels) {
@@ -196,6 +224,8 @@ struct Trial<'a> {
     rms: f64,
     /// The rms about each channel's mean, behind which no offset can hide an error.
     variation: f64,
+    /// Whether there are [`FEW_PIXELS`], whose mean is no better known than their range.
+    few: bool,
 }
 
 impl<'a> Trial<'a> {
@@ -227,12 +257,14 @@ impl<'a> Trial<'a> {
             .flat_map(|(n, y, x)| (0..channels).map(move |c| [n, c, y, x]))
             .map(|at| samples[at])
             .collect();
+        let few = count * height * width < FEW_PIXELS;
         Ok(Self {
             frame: Frame { graph, card, test_pixels },
             inputs: graph.input_layout.flatten(samples.view()),
             expected: graph.output_layout.flatten(outputs.view()),
             rms,
-            variation: variance.sqrt(),
+            variation: if few { rms } else { variance.sqrt() },
+            few,
         })
     }
 
@@ -240,7 +272,7 @@ impl<'a> Trial<'a> {
     fn search(&self, program: Program, ranges: &Ranges) -> Result<Candidate, QuantizeError> {
         let round = |margin, precision| Integers::round(&program, ranges, margin, precision);
         let error = |integers: &Integers| self.error(&program, integers, ranges.exponent);
-        let enough = GOOD * ACTIVATION_SHARE;
+        let enough = ACTIVATION_SHARE * if self.few { MAX_RELATIVE_RMS } else { GOOD };
         let mut best: Option<(Margin, Integers, f64)> = None;
         let mut refusal = QuantizeError::NoSamples;
         for margin in MARGINS {

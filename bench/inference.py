@@ -1,0 +1,174 @@
+"""The engine beside ONNX Runtime and LiteRT: float in to float out, on random weights."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from ai_edge_litert.interpreter import Interpreter
+from common import CACHE, best_seconds, skysieve, table
+from networks import Floats, Network, perceptrons, unets
+
+# Peers run on all pixels at once and on blocks that stay in cache, and the faster way counts.
+PIXELS = 196_608
+BLOCKS = (4096, PIXELS)
+
+
+@dataclass
+class Peer:
+    name: str
+    seconds: float
+    error: float
+
+
+def relative_rms(found: Floats, expected: Floats) -> float:
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
+def onnx_runtime(model: bytes) -> Callable[[Floats], Floats]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return lambda x: session.run(None, {"t0": x})[0]
+
+
+class Case:
+    """One network, quantized, with inputs that the quantizer has not seen."""
+
+    def __init__(
+        self, net: Network, folder: Path, count: int, calibration: int
+    ) -> None:
+        self.net, self.x = net, net.samples(count, 1)
+        self.model, self.array = (
+            folder / f"{net.name}.sieve",
+            folder / f"{net.name}.npy",
+        )
+        source, result = self.model.with_suffix(".onnx"), folder / "y.npy"
+        source.write_bytes(net.onnx())
+        np.save(self.array, net.samples(calibration, 2))
+        skysieve("quantize", source, "--calibrate", self.array, "-o", self.model)
+        np.save(self.array, self.x)
+        skysieve("run", self.model, self.array, "-o", result)
+        self.expected = onnx_runtime(net.onnx())(self.x)
+        self.error = relative_rms(np.load(result), self.expected)
+
+    def engine(self, *options: object, threads: int = 1) -> float:
+        timed = skysieve(
+            "bench", self.model, self.array, "--threads", threads, *options
+        )
+        return float(timed["seconds"])
+
+    def onnx_runtime(self, block: int, bands_as_rows: bool = False) -> Peer:
+        run = onnx_runtime(self.net.onnx(bands_as_rows))
+        blocks = np.split(self.x, len(self.x) // block)
+        blocks = [np.ascontiguousarray(x.T if bands_as_rows else x) for x in blocks]
+        name = "bands as rows" if bands_as_rows else "pixels as rows"
+        return Peer(name, best_seconds(lambda: [run(x) for x in blocks], 0.15), 0)
+
+    def litert(self, block: int, int8: bool) -> Peer:
+        kind = "int8" if int8 else "f32"
+        key = hashlib.sha256(self.net.onnx()).hexdigest()[:8]
+        path = CACHE / f"{self.net.name}-{key}-{block}-{kind}.tflite"
+        if not path.exists():
+            CACHE.mkdir(exist_ok=True)
+            path.write_bytes(self.net.litert(block, int8))
+        interpreter = Interpreter(str(path), num_threads=1)
+        interpreter.allocate_tensors()
+        blocks = np.split(np.moveaxis(self.x, 1, -1).copy(), len(self.x) // block)
+        first = interpreter.get_input_details()[0]["index"]
+        last = interpreter.get_output_details()[0]["index"]
+
+        def run(x: Floats) -> Floats:
+            interpreter.set_tensor(first, x)
+            interpreter.invoke()
+            return np.asarray(interpreter.get_tensor(last))
+
+        found = np.moveaxis(np.concatenate([run(x) for x in blocks]), -1, 1)
+        seconds = best_seconds(lambda: [run(x) for x in blocks], 0.15)
+        return Peer(kind, seconds, relative_rms(found, self.expected))
+
+
+def perceptron_row(case: Case) -> list[str]:
+    def rate(seconds: float) -> str:
+        return f"{PIXELS / seconds / 1e6:.0f}"
+
+    runtime = [
+        case.onnx_runtime(block, rows) for block in BLOCKS for rows in (False, True)
+    ]
+    lite = [case.litert(block, int8) for block in BLOCKS for int8 in (False, True)]
+    peers = [min(peers, key=lambda peer: peer.seconds) for peers in (runtime, lite)]
+    ours = case.engine()
+    return [
+        case.net.name,
+        rate(ours),
+        *(f"{rate(peer.seconds)} ({peer.name})" for peer in peers),
+        f"{min(peer.seconds for peer in peers) / ours:.2f}",
+        f"{case.error:.1e}",
+    ]
+
+
+def unet_row(case: Case) -> list[str]:
+    runtime, lite, ours = case.onnx_runtime(1), case.litert(1, True), case.engine()
+    return [
+        case.net.name,
+        *(f"{1e3 * seconds:.2f}" for seconds in (ours, runtime.seconds, lite.seconds)),
+        *(f"{peer.seconds / ours:.2f}" for peer in (runtime, lite)),
+        *(f"{error:.1e}" for error in (case.error, lite.error)),
+    ]
+
+
+def kernel_rows(case: Case) -> list[list[str]]:
+    rows = []
+    for kernel in skysieve("inspect", case.model)["kernels"]:
+        one, two = (
+            case.engine("--kernel", kernel, threads=threads) for threads in (1, 2)
+        )
+        rate = case.net.products * len(case.x) / one / 1e9
+        rows.append(
+            [
+                case.net.name,
+                kernel,
+                f"{1e3 * one:.2f}",
+                f"{rate:.1f}",
+                f"{one / two:.2f}",
+            ]
+        )
+    return rows
+
+
+def main() -> None:
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    with tempfile.TemporaryDirectory() as folder:
+        small = [Case(net, Path(folder), PIXELS, 4096) for net in perceptrons()]
+        large = [Case(net, Path(folder), 1, 4) for net in unets()]
+        table(
+            f"Perceptrons: million pixels a second, one thread, {PIXELS} pixels",
+            [
+                "network",
+                "Skysieve",
+                "ONNX Runtime",
+                "LiteRT",
+                "× fastest peer",
+                "relative rms",
+            ],
+            map(perceptron_row, small),
+        )
+        table(
+            "U-Nets: milliseconds a patch, one thread",
+            ["network", "Skysieve", "ONNX Runtime f32", "LiteRT int8"]
+            + ["× ONNX Runtime", "× LiteRT", "relative rms", "LiteRT's"],
+            map(unet_row, large),
+        )
+        table(
+            "Kernels, counting the products that fall on padding",
+            ["network", "kernel", "ms", "GMAC/s", "two threads × one"],
+            kernel_rows(small[0]) + kernel_rows(large[0]),
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,6 @@
+//! ONNX in and out, and the quantizer.
+
+mod files;
+mod networks;
+mod quantizer;
+mod runtime;
