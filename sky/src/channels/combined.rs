@@ -120,11 +120,15 @@ impl Combiner {
                 set(2 * scale + stokes, image);
             }
         }
+        let null_power: f32 = null.iter().map(|null| middle.apply(null).pow2().sum()).sum();
+        // Smoothing white noise by 2 pixels divides its variance by 16π.
+        let excess = null_power * 8.0 * std::f32::consts::PI / observed.sum().max(1.0);
+        let measured = &noise * excess.sqrt();
         let [q, u] = &scales;
         let power = |scale: usize| &q[scale] * &q[scale] + &u[scale] * &u[scale];
         for scale in [1, 2] {
             let local = ratio(&wide.apply(&(power(scale) * &observed)), &seen);
-            let kept = ratio(&local, &(&local + &(&noise * &noise * 2.0)));
+            let kept = ratio(&local, &(&local + &(&noise * &noise * (1.0 + excess))));
             set(6 + 2 * scale, &(&q[scale] * &kept));
             set(7 + 2 * scale, &(&u[scale] * &kept));
             if scale == 1 {
@@ -132,10 +136,7 @@ impl Combiner {
             }
         }
         set(13, &(coverage.mapv(f32::sqrt) * &noise));
-        let null_power: f32 = null.iter().map(|null| middle.apply(null).pow2().sum()).sum();
-        // Smoothing white noise by 2 pixels divides its variance by 16π.
-        let excess = null_power * 8.0 * std::f32::consts::PI / observed.sum().max(1.0);
-        set(14, &(&noise * excess.sqrt()));
+        set(14, &measured);
         set(15, &(power(3).mapv(f32::sqrt) * &noise).mapv(f32::sqrt));
         (channels, coverage.mapv(|share| share.min(1.0)))
     }

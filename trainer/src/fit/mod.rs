@@ -153,7 +153,7 @@ pub fn fit(
         .map(|free| Trained { weights: free, biases: free && job.biases })
         .collect();
     let slots = parameters::slots(job.graph).into_iter().zip(&trained);
-    let weights: Vec<_> = slots.filter(|(_, is)| is.weights).map(|(at, _)| at.weights).collect();
+    let layers: Vec<_> = slots.filter(|(_, is)| is.weights).map(|(slot, _)| slot).collect();
 
     let mut state = start(&job)?;
     let (started, earlier) = (Instant::now(), state.seconds);
@@ -161,7 +161,7 @@ pub fn fit(
         let samples = state.step * settings.batch..(state.step + 1) * settings.batch;
         let (loss, mut gradient) =
             loss::measure(&job, &state.parameters, Split::Training, samples, Some(&trained));
-        state.memory.update(settings, state.step, &weights, &mut gradient, &mut state.parameters);
+        state.memory.update(settings, state.step, &layers, &mut gradient, &mut state.parameters);
         state.step += 1;
         state.recent_loss += loss;
         if !loss.is_finite() {

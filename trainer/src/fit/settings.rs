@@ -16,6 +16,9 @@ pub enum Optimizer {
     AdamW,
     /// AdaGrad as in Keras: the accumulator starts at 0.1, and ε = 1e-7.
     AdaGrad,
+    /// Muon (Jordan et al. 2024): each layer steps along its momentum with all singular values made
+    /// about equal. Biases, and layers with fewer than 8 rows or columns, take AdamW's step.
+    Muon,
 }
 
 /// How the learning rate changes after the warm-up.

@@ -17,6 +17,8 @@ const KERNEL_FIRST: [usize; 4] = [2, 3, 1, 0];
 pub struct Slot {
     pub weights: Range<usize>,
     pub biases: Range<usize>,
+    /// The weights' last dimension.
+    pub columns: usize,
 }
 
 /// The windows of a node that has weights.
@@ -38,10 +40,10 @@ pub fn slots(graph: &Graph) -> Vec<Slot> {
         end += count;
         end - count..end
     };
-    let slot = |node| {
-        let counts = windows(graph, node).map(|windows| (windows.weights(), node.shape.channels));
-        let (weights, biases) = counts.unwrap_or_default();
-        Slot { weights: take(weights), biases: take(biases) }
+    let slot = |node: &Node| {
+        let counts = |of: Windows| (of.weights(), node.shape.channels, of.coarse.channels);
+        let (weights, biases, columns) = windows(graph, node).map(counts).unwrap_or_default();
+        Slot { weights: take(weights), biases: take(biases), columns }
     };
     graph.nodes().iter().map(slot).collect()
 }

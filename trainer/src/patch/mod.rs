@@ -39,6 +39,10 @@ pub struct PatchRecipe {
     /// What simulated patches are drawn from.
     #[serde(default)]
     pub ranges: PatchRanges,
+    /// The share of simulated patches whose noise has no 1/f part and no correlation between bands,
+    /// whatever `ranges` says.
+    #[serde(default)]
+    pub white_noise: f64,
     /// The user's own skies. If there are any, patches are cut from them and none is simulated.
     #[serde(default, rename = "sky")]
     pub skies: Vec<SkyFiles>,
@@ -71,6 +75,9 @@ impl PatchRecipe {
             ));
         }
         self.ranges.check().map_err(|cause| format!("patch.ranges: {cause}"))?;
+        if !(0.0..=1.0).contains(&self.white_noise) {
+            return Err("patch.white_noise is a share; it must be from 0 to 1".into());
+        }
         self.check_skies()?;
         self.training.check()
     }

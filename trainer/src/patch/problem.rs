@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ndarray::{Array2, Array3, Array4, ArrayView3, Axis, Slice, Zip, concatenate, s};
 use sky::channels::{Channel, Encoded, Encoder, Encoding, SMOOTHED_MAP};
-use sky::simulate::{PatchSimulator, Stream};
+use sky::simulate::{PatchRanges, PatchSimulator, Stream};
 use sky::{Error, Instrument};
 use twox_hash::XxHash64;
 
@@ -31,8 +31,12 @@ pub struct Problem {
 }
 
 enum Patches {
-    /// With one encoder for maps at their own beams, and one for maps smoothed to the target's.
-    Simulated(Box<PatchSimulator>, Box<[Encoder; 2]>),
+    Simulated {
+        /// With the recipe's noise, and with white noise.
+        simulators: Box<[PatchSimulator; 2]>,
+        /// For maps at their own beams, and for maps smoothed to the target's.
+        encoders: Box<[Encoder; 2]>,
+    },
     Cut {
         training: Vec<Sky>,
         validation: Vec<Sky>,
@@ -119,8 +123,9 @@ impl Problem {
     fn draw(&self, split: Split, number: u64) -> (Encoded, Array3<f32>) {
         let number = number + if split == Split::Validation { FIRST_VALIDATION_PATCH } else { 0 };
         match &self.patches {
-            Patches::Simulated(simulator, encoders) => {
-                let patch = simulator.simulate(self.seed, number);
+            Patches::Simulated { simulators, encoders } => {
+                let white = Stream::new(self.seed, number, "white").chance(self.recipe.white_noise);
+                let patch = simulators[usize::from(white)].simulate(self.seed, number);
                 let encoder = &encoders[usize::from(patch.parameters.smoothed)];
                 (encoder.encode(patch.maps.view(), patch.weights.view()), patch.truth)
             }
@@ -164,14 +169,17 @@ impl Source for Problem {
 }
 
 fn simulated(recipe: &PatchRecipe, instrument: &Instrument) -> sky::Result<Patches> {
-    let simulator = PatchSimulator::new(instrument, recipe.geometry(), recipe.ranges.clone())?;
+    let simulator = |ranges| PatchSimulator::new(instrument, recipe.geometry(), ranges);
+    let none = sky::simulate::Range::fixed(0.0);
+    let white = PatchRanges { one_over_f: none, correlation: none, ..recipe.ranges.clone() };
+    let simulators = Box::new([simulator(recipe.ranges.clone())?, simulator(white)?]);
     let encoders = [0.0, recipe.target_beam_arcmin].map(|least: f64| {
         let channel =
             |band: &sky::Band| Channel { ghz: band.ghz, fwhm_arcmin: band.fwhm_arcmin.max(least) };
         let bands: Vec<Channel> = instrument.bands.iter().map(channel).collect();
         Encoder::new(recipe.network.encoding(), &bands, recipe.target(), recipe.pixel_arcmin)
     });
-    Ok(Patches::Simulated(simulator.into(), encoders.into()))
+    Ok(Patches::Simulated { simulators, encoders: encoders.into() })
 }
 
 /// Loss weights under which plain smoothing scores 1 on every patch, faint or bright.
