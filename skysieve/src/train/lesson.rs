@@ -47,7 +47,7 @@ pub fn prepare(recipe: &Recipe) -> Result<Box<dyn Lesson>> {
                 instrument,
             }))
         }
-        Kind::Patch(_) => Err(crate::Error::invalid("patch recipes cannot be trained yet")),
+        Kind::Patch(_) => Ok(Box::new(trainer::patch::Problem::new(recipe)?)),
     }
 }
 

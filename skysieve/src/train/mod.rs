@@ -1,6 +1,7 @@
 //! From a recipe to a model's files.
 
 mod lesson;
+mod patches;
 mod tables;
 
 use std::fs;
