@@ -15,4 +15,13 @@ fn main() {
     if vector {
         println!("cargo::rustc-cfg=vector");
     }
+
+    // Stable Rust does not reveal the DSP extension, which is optional on Armv8-M.
+    println!("cargo::rustc-check-cfg=cfg(dsp)");
+    let [target, flags] =
+        ["TARGET", "CARGO_ENCODED_RUSTFLAGS"].map(|name| env::var(name).unwrap_or_default());
+    let has_dsp = ["cortex-m55", "cortex-m85", "+dsp"].iter().any(|name| flags.contains(name));
+    if target == "thumbv7em-none-eabihf" || (target == "thumbv8m.main-none-eabihf" && has_dsp) {
+        println!("cargo::rustc-cfg=dsp");
+    }
 }

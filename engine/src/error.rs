@@ -83,6 +83,9 @@ pub enum RunError {
     /// Only per-pixel models take planes.
     #[error("only a per-pixel model takes its channels as separate planes")]
     NotPerPixel,
+    /// A stream was fed before the survey of its patch was complete, or surveyed too much.
+    #[error("each patch must be surveyed whole, once, before it is fed")]
+    Survey,
     /// The model's own test vector gave another digest.
     #[error("the model's self-test gave digest {found:016x}, not {expected:016x}")]
     SelfTest {

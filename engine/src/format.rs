@@ -236,16 +236,23 @@ impl<'a> Network<'a> {
         Ok(file)
     }
 
-    /// Checks a file's framing and checksum, and borrows its contents.
-    pub fn decode(file: &'a [u8]) -> Result<Self, LoadError> {
+    /// Checks a file's size, magic bytes and checksum, and nothing else.
+    pub fn verify(file: &[u8]) -> Result<(), LoadError> {
         if file.len() > MAX_BYTES {
             return Err(LoadError::TooLarge);
         }
-        let after_magic = file.strip_prefix(&MAGIC).ok_or(LoadError::NotAModel)?;
+        file.strip_prefix(&MAGIC).ok_or(LoadError::NotAModel)?;
         let (checked, checksum) = file.split_last_chunk().ok_or(LoadError::Checksum)?;
         if CRC32.checksum(checked) != u32::from_le_bytes(*checksum) {
             return Err(LoadError::Checksum);
         }
+        Ok(())
+    }
+
+    /// Checks a file's framing and checksum, and borrows its contents.
+    pub fn decode(file: &'a [u8]) -> Result<Self, LoadError> {
+        Self::verify(file)?;
+        let after_magic = file.get(MAGIC.len()..).unwrap_or_default();
         let Some((version, [body @ .., _, _, _, _])) = after_magic.split_first_chunk() else {
             return Err(LoadError::Malformed);
         };

@@ -17,12 +17,14 @@ pub(crate) struct Axis {
 impl Window {
     /// Rows, then columns.
     pub(crate) fn axes(&self, transposed: bool) -> [Axis; 2] {
-        [0, 1].map(|axis| Axis {
-            kernel: self.kernel[axis].into(),
-            stride: self.stride[axis].into(),
-            pad: self.pad[axis].into(),
+        let axis = |kernel: u16, stride: u16, pad: u16| Axis {
+            kernel: kernel.into(),
+            stride: stride.into(),
+            pad: pad.into(),
             transposed,
-        })
+        };
+        let Self { kernel, stride, pad } = self;
+        [axis(kernel[0], stride[0], pad[0]), axis(kernel[1], stride[1], pad[1])]
     }
 }
 

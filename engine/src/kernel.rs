@@ -8,6 +8,8 @@ use core::fmt;
 pub enum Kernel {
     /// Plain loops with 64-bit sums.
     Reference,
+    /// For any processor, in the least memory: a [`Stream`](crate::Stream).
+    Portable,
     /// 128-bit vectors on 64-bit Arm.
     Neon,
     /// 256-bit vectors on x86-64.
@@ -18,12 +20,14 @@ pub enum Kernel {
 
 impl Kernel {
     /// Every kernel, slowest first.
-    pub const ALL: &[Self] = &[Self::Reference, Self::Neon, Self::Avx2, Self::Avx512Vnni];
+    pub const ALL: &[Self] =
+        &[Self::Reference, Self::Portable, Self::Neon, Self::Avx2, Self::Avx512Vnni];
 
     /// Its name on the command line.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Reference => "reference",
+            Self::Portable => "portable",
             Self::Neon => "neon",
             Self::Avx2 => "avx2",
             Self::Avx512Vnni => "avx512-vnni",
@@ -41,7 +45,7 @@ impl Kernel {
         if crate::vector::Processor::detect(self).is_some() {
             return true;
         }
-        matches!(self, Self::Reference)
+        matches!(self, Self::Reference | Self::Portable)
     }
 
     /// The kernels that this processor can run, slowest first.

@@ -9,7 +9,7 @@
 //! /// Five bands of one pixel in, the CMB out; `None` if the pixel is missing or out of range.
 //! fn clean(file: &[u8], bands: [f32; 5]) -> Option<f32> {
 //!     let model = Model::load(file).ok()?;
-//!     let engine = Engine::new(model, Kernel::Reference, &mut []).ok()?;
+//!     let engine = Engine::new(model, Kernel::Portable, &mut []).ok()?;
 //!     let (mut cmb, mut arena) = ([0.0], [0; 1024]);
 //!     let missing = engine.run(&bands, &mut cmb, &mut arena).ok()?;
 //!     (missing == 0).then_some(cmb[0])
@@ -31,6 +31,7 @@ mod model;
 mod numbers;
 pub mod overflow;
 mod plan;
+mod portable;
 mod reference;
 mod rows;
 mod run;
@@ -43,5 +44,6 @@ pub use digest::Digest;
 pub use error::{Fault, LoadError, RunError};
 pub use kernel::Kernel;
 pub use model::Model;
+pub use portable::{Fed, Stream};
 pub use reference::Tensor;
 pub use run::Engine;

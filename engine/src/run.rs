@@ -4,7 +4,7 @@ use crate::batch::Batch;
 use crate::reference::Reference;
 #[cfg(vector)]
 use crate::vector::{Processor, Vector};
-use crate::{Kernel, Model, OneThread, RunError, Tensor, Threads};
+use crate::{Kernel, Model, OneThread, RunError, Stream, Tensor, Threads};
 
 /// Runs a model on floats. It holds no state between calls, so threads can share it, each with an
 /// arena of its own. An arena may lie at any alignment and hold anything.
@@ -22,6 +22,9 @@ pub struct Engine<'a> {
 #[allow(clippy::large_enum_variant, reason = "there is no heap to box into")]
 enum Prepared<'a> {
     Reference(Reference, core::marker::PhantomData<&'a [u8]>),
+    Portable {
+        arena_bytes: usize,
+    },
     #[cfg(vector)]
     Vector(Vector<'a>),
 }
@@ -47,6 +50,7 @@ impl<'a> Engine<'a> {
             Kernel::Reference => {
                 Prepared::Reference(Reference::new(model.network()), Default::default())
             }
+            Kernel::Portable => Prepared::Portable { arena_bytes: Stream::arena_bytes(&model) },
             #[cfg(vector)]
             _ => {
                 let processor = Processor::detect(kernel).ok_or(RunError::Unavailable)?;
@@ -72,6 +76,7 @@ impl<'a> Engine<'a> {
     pub fn arena_bytes(&self) -> usize {
         match &self.prepared {
             Prepared::Reference(reference, _) => reference.arena_bytes(),
+            Prepared::Portable { arena_bytes } => *arena_bytes,
             #[cfg(vector)]
             Prepared::Vector(vector) => vector.arena_bytes(),
         }
@@ -122,7 +127,6 @@ impl<'a> Engine<'a> {
             Prepared::Reference(reference, _) => {
                 Ok(reference.run(self.model.network(), &mut batch, self.enough(arena)?, watch))
             }
-            #[allow(unreachable_patterns)]
             _ => Err(RunError::Unavailable),
         }
     }
@@ -139,13 +143,15 @@ impl<'a> Engine<'a> {
         arena: &mut [u8],
         threads: &dyn Threads,
     ) -> Result<usize, RunError> {
-        let arena = self.enough(arena)?;
         Ok(match &self.prepared {
+            Prepared::Portable { .. } => Stream::new(&self.model, arena)?.run_batch(&mut batch)?,
             Prepared::Reference(reference, _) => {
-                reference.run(self.model.network(), &mut batch, arena, &mut |_| ())
+                reference.run(self.model.network(), &mut batch, self.enough(arena)?, &mut |_| ())
             }
             #[cfg(vector)]
-            Prepared::Vector(vector) => vector.run(&self.model, &mut batch, arena, threads),
+            Prepared::Vector(vector) => {
+                vector.run(&self.model, &mut batch, self.enough(arena)?, threads)
+            }
         })
     }
 }

@@ -1,0 +1,292 @@
+//! A per-pixel model on a block of pixels, one channel at a time so that its constants stay in
+//! registers. A tensor is `[group][pair][lane]`, where a group is four pixels.
+
+use bytemuck::{cast, cast_slice_mut};
+
+use super::floats::{Input, Output};
+use super::rings::{Rings, open};
+use super::{Fed, LANES, Pair, Quad, tile};
+use crate::Model;
+use crate::arithmetic::{MISSING, exponent, half, in_range, magnitude, rescale, shrink};
+use crate::format::{Activation, Conv, Entry, Layer, Op};
+use crate::overflow::Run;
+
+/// Longer blocks would gain nothing.
+const MAX_GROUPS: usize = 32;
+/// A pixel's mark holds its exponent, and this bit once it is out of range.
+const BAD: u32 = 1 << 31;
+
+/// The arena for one pixel: its tensors, its sum and its mark.
+pub(super) fn pixel_words(rings: &Rings) -> usize {
+    rings.words() + 2
+}
+
+/// Runs as many pixels as both ends hold, in blocks as long as the arena allows.
+pub(super) fn run(
+    model: &Model,
+    rings: &Rings,
+    arena: &mut [Pair],
+    input: Input,
+    mut output: Output,
+) -> Fed {
+    let arena: &mut [Quad] = arena.as_chunks_mut().0;
+    let length = LANES * (arena.len() / pixel_words(rings).max(1)).clamp(1, MAX_GROUPS);
+    let pixels = input.pixels.min(output.pixels);
+    let (mut done, mut missing) = (0, 0);
+    while done < pixels {
+        let count = length.min(pixels - done);
+        let groups = count.div_ceil(LANES);
+        let (marks, rest) = arena.split_at_mut_checked(groups).unwrap_or_default();
+        let (sums, tensors) = rest.split_at_mut_checked(groups).unwrap_or_default();
+        let mut block = Block { model, rings, marks, sums: cast_slice_mut(sums) };
+        missing += block.run(tensors, input.part(done, count), output.part(done, count));
+        done += count;
+    }
+    Fed { taken: pixels, given: pixels, samples: pixels, missing }
+}
+
+/// One channel of a tensor.
+pub(super) struct Channel<'a> {
+    /// The whole tensor.
+    pub quads: &'a mut [Quad],
+    /// The quads in each group.
+    pub pairs: usize,
+    pub index: usize,
+}
+
+impl Channel<'_> {
+    /// Group by group, the channel's values in the even places of an array.
+    #[inline(always)]
+    pub fn groups(&mut self) -> impl Iterator<Item = &mut [i16; 2 * LANES - 1]> {
+        let values: &mut [i16] = cast_slice_mut(self.quads);
+        let first = self.index / 2 * 2 * LANES + self.index % 2;
+        let groups = values.get_mut(first..).unwrap_or_default();
+        groups.chunks_mut((self.pairs * 2 * LANES).max(1)).map_while(<[i16]>::first_chunk_mut)
+    }
+}
+
+struct Block<'a> {
+    model: &'a Model<'a>,
+    rings: &'a Rings,
+    marks: &'a mut [[u32; LANES]],
+    /// One channel of a layer, before its shift and activation.
+    sums: &'a mut [[i32; LANES]],
+}
+
+impl Block<'_> {
+    /// Returns the number of missing pixels.
+    fn run(&mut self, tensors: &mut [Quad], input: Input, mut output: Output) -> usize {
+        let network = self.model.network();
+        self.enter(input, open(tensors, self.place(0)).1);
+        for (index, layer) in network.layers.iter().enumerate() {
+            let (before, quads) = open(tensors, self.place(index + 1));
+            self.layer(layer, self.model.run_of(index), before, quads);
+        }
+        self.leave(open(tensors, self.place(network.layers.len())).1, input, &mut output);
+        let mut missing = 0;
+        for (group, marks) in self.marks.iter().enumerate() {
+            if marks.iter().fold(0, |any, mark| any | mark) & BAD == 0 {
+                continue;
+            }
+            for (pixel, _) in (group * LANES..input.pixels).zip(marks).filter(|(_, m)| **m >= BAD) {
+                (0..network.exit.scale.len()).for_each(|c| output.set(pixel, c, MISSING));
+                missing += 1;
+            }
+        }
+        missing
+    }
+
+    fn place(&self, tensor: usize) -> core::ops::Range<usize> {
+        let place = self.rings.place(tensor, 0);
+        place.start * self.marks.len()..place.end * self.marks.len()
+    }
+
+    /// Each group's quads in an earlier tensor.
+    fn groups<'t>(&self, before: &'t [Quad], tensor: u16) -> core::slice::Chunks<'t, Quad> {
+        let pairs = self.rings.place(tensor.into(), 0).len();
+        before.get(self.place(tensor.into())).unwrap_or_default().chunks(pairs.max(1))
+    }
+
+    #[inline(never)]
+    fn enter(&mut self, input: Input, quads: &mut [Quad]) {
+        let entry = &self.model.network().entry;
+        let (channels, pairs) = (entry.offset.len(), entry.offset.len().div_ceil(2));
+        self.marks.fill([0; LANES]);
+        let marks = self.marks.as_flattened_mut();
+        if entry.exponent {
+            for channel in 0..channels {
+                input.scaled(entry, channel, |pixel, scaled| {
+                    if let Some(peak) = marks.get_mut(pixel) {
+                        *peak = magnitude(scaled).max(*peak);
+                    }
+                });
+            }
+            marks.iter_mut().for_each(|mark| *mark = exponent(*mark));
+        }
+        for pair in 0..pairs {
+            let done = tile::enter_pair(entry, input, Channel { quads, pairs, index: 2 * pair });
+            let rest = input.part(done, input.pixels);
+            let values: &mut [i16] = cast_slice_mut(quads);
+            for channel in (2 * pair..channels).take(if rest.pixels > 0 { 2 } else { 0 }) {
+                rest.scaled(entry, channel, |pixel, scaled| {
+                    let (group, lane) = ((done + pixel) / LANES, (done + pixel) % LANES);
+                    let slot =
+                        values.get_mut(((group * pairs + pair) * LANES + lane) * 2 + channel % 2);
+                    if let (Some(slot), Some(mark)) = (slot, marks.get_mut(done + pixel)) {
+                        let value = Entry::quantize(scaled, *mark & !BAD);
+                        *slot = value as i16;
+                        if !in_range(value) {
+                            *mark |= BAD;
+                        }
+                    }
+                });
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn layer(&mut self, layer: &Layer, run: Run, before: &[Quad], quads: &mut [Quad]) {
+        let pairs = layer.shape.paired_channels() / 2;
+        let first = layer.sources.first().copied().unwrap_or(0);
+        let source = before.get(self.place(first.into())).unwrap_or_default();
+        let length = self.model.network().tap_length(layer);
+        let short = run == Run::Whole && layer.sources.len() == 1 && length <= 2 * tile::SHORT;
+        for index in 0..layer.shape.channels.into() {
+            let shift = match &layer.op {
+                Op::Conv(conv) if short => self.short_sums(conv, index, length, source),
+                Op::Conv(conv) => self.long_sums(layer, conv, run, index, before),
+                Op::Add { weights, shift } => {
+                    let weights = [weights.at(2 * index), weights.at(2 * index + 1)];
+                    self.weighted_sums(layer, index, &weights, *shift, before)
+                }
+                _ => self.weighted_sums(layer, index, &[1], 0, before),
+            };
+            let channel = Channel { quads, pairs, index };
+            match layer.activation {
+                Activation::Tanh => tile::tanh(self.sums, shift, channel),
+                // Apart, so that each gets a loop of its own.
+                Activation::Linear => self.activate(Activation::Linear, shift, channel),
+                leaky @ Activation::LeakyRelu(_) => self.activate(leaky, shift, channel),
+            }
+        }
+    }
+
+    /// Sums one filter in 32 bits. Like its two siblings, it returns the shift that is still due.
+    #[inline(always)]
+    fn short_sums(&mut self, conv: &Conv, channel: usize, length: usize, source: &[Quad]) -> u8 {
+        let (bias, filter) = (conv.bias.at(channel), conv.weights.row(channel, length));
+        let shrinks = self.model.network().entry.exponent;
+        let start = half(conv.shift) + if shrinks { 0 } else { bias };
+        tile::short_sums(self.sums, source, filter.bytes().as_chunks().0, start);
+        if shrinks {
+            let sums = self.sums.as_flattened_mut().iter_mut();
+            sums.zip(self.marks.as_flattened()).for_each(|(sum, m)| *sum += shrink(bias, m & !BAD));
+        }
+        conv.shift
+    }
+
+    #[inline(never)]
+    fn long_sums(
+        &mut self,
+        layer: &Layer,
+        conv: &Conv,
+        run: Run,
+        channel: usize,
+        before: &[Quad],
+    ) -> u8 {
+        let filter = conv.weights.row(channel, self.model.network().tap_length(layer));
+        let mut sources = [const { None }; crate::format::MAX_SOURCES];
+        for (groups, &source) in sources.iter_mut().zip(&layer.sources) {
+            *groups = Some(self.groups(before, source));
+        }
+        for (results, marks) in self.sums.iter_mut().zip(&*self.marks) {
+            let mut sums = marks.map(|mark| i64::from(shrink(conv.bias.at(channel), mark & !BAD)));
+            let mut weights = filter.bytes().as_chunks().0;
+            for quads in sources.iter_mut().map_while(|groups| groups.as_mut()?.next()) {
+                tile::accumulate(&mut sums, quads, weights, run);
+                weights = weights.get(quads.len()..).unwrap_or_default();
+            }
+            *results = sums.map(|sum| rescale(sum, conv.shift));
+        }
+        0
+    }
+
+    /// Sums one channel of each source.
+    #[inline(never)]
+    fn weighted_sums(
+        &mut self,
+        layer: &Layer,
+        channel: usize,
+        weights: &[i16],
+        shift: u8,
+        before: &[Quad],
+    ) -> u8 {
+        self.sums.fill([half(shift); LANES]);
+        for (&source, &weight) in layer.sources.iter().zip(weights) {
+            let quads = self.groups(before, source).map_while(|group| group.get(channel / 2));
+            for (sums, quad) in self.sums.iter_mut().zip(quads) {
+                for (sum, &pair) in sums.iter_mut().zip(quad) {
+                    *sum += i32::from(weight) * i32::from(cast::<_, [i16; 2]>(pair)[channel % 2]);
+                }
+            }
+        }
+        shift
+    }
+
+    #[inline(always)]
+    fn activate(&mut self, activation: Activation, shift: u8, mut channel: Channel) {
+        for ((sums, marks), values) in self.sums.iter().zip(&mut *self.marks).zip(channel.groups())
+        {
+            for lane in 0..LANES {
+                let (value, fits) = activation.apply(sums[lane].wrapping_shr(shift.into()));
+                values[2 * lane] = value;
+                if !fits {
+                    core::hint::cold_path();
+                    marks[lane] |= BAD;
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn leave(&mut self, quads: &mut [Quad], input: Input, output: &mut Output) {
+        let network = self.model.network();
+        let (exit, inputs) = (network.exit.clone(), usize::from(network.entry.shape.channels));
+        let pairs = exit.scale.len().div_ceil(2);
+        for index in 0..exit.scale.len() {
+            let channel = Channel { quads, pairs, index };
+            if network.entry.exponent || !exit.bypass.is_empty() {
+                self.write(channel, output, |pixel, value, mark| {
+                    let scaled = exit.scaled(index, value, mark & !BAD);
+                    exit.bypassed(index, scaled, inputs, |c| input.get(pixel, c))
+                });
+            } else {
+                self.write(channel, output, |_, value, _| exit.scaled(index, value, 0));
+            }
+        }
+    }
+
+    /// Writes the `float` of each pixel's number, value and mark.
+    #[inline(always)]
+    fn write(
+        &mut self,
+        mut channel: Channel,
+        output: &mut Output,
+        float: impl Fn(usize, i16, u32) -> f32,
+    ) {
+        let index = channel.index;
+        for (group, (marks, values)) in self.marks.iter_mut().zip(channel.groups()).enumerate() {
+            for lane in 0..LANES {
+                let pixel = group * LANES + lane;
+                if pixel < output.pixels {
+                    let value = float(pixel, values[2 * lane], marks[lane]);
+                    output.set(pixel, index, value);
+                    if !value.is_finite() {
+                        core::hint::cold_path();
+                        marks[lane] |= BAD;
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The innermost loops, for any processor.
+
+use bytemuck::cast;
+
+use super::block::Channel;
+use super::floats::Input;
+use super::{LANES, Quad, WeightPair};
+use crate::arithmetic;
+use crate::format::Entry;
+use crate::overflow::Run;
+
+/// The most pairs that [`short_sums`] takes.
+pub(super) const SHORT: usize = 1 << 15;
+
+#[inline(always)]
+fn dot(mut sums: [i32; LANES], quads: &[Quad], weights: &[WeightPair]) -> [i32; LANES] {
+    for (quad, &[a, b, c, d]) in quads.iter().zip(weights) {
+        let weights = [i16::from_le_bytes([a, b]), i16::from_le_bytes([c, d])].map(i32::from);
+        for (sum, &pair) in sums.iter_mut().zip(quad) {
+            let [first, second] = cast::<_, [i16; 2]>(pair).map(i32::from);
+            *sum += first * weights[0] + second * weights[1];
+        }
+    }
+    sums
+}
+
+/// Adds to each lane's sum the products of its pairs with the first of `weights`.
+#[inline(never)]
+pub(super) fn accumulate(
+    sums: &mut [i64; LANES],
+    quads: &[Quad],
+    weights: &[WeightPair],
+    run: Run,
+) {
+    let run = match run {
+        Run::Whole => quads.len(),
+        Run::Pairs(pairs) => pairs as usize,
+    };
+    for (quads, weights) in quads.chunks(run.max(1)).zip(weights.chunks(run.max(1))) {
+        let parts = dot([0; LANES], quads, weights);
+        sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += i64::from(part));
+    }
+}
+
+/// Sets each group's sums to `start` plus its products with `weights`, which must fit in 32 bits.
+pub(super) fn short_sums(
+    sums: &mut [[i32; LANES]],
+    quads: &[Quad],
+    weights: &[WeightPair],
+    start: i32,
+) {
+    for (sums, quads) in sums.iter_mut().zip(quads.chunks(weights.len().max(1))) {
+        *sums = dot([start; LANES], quads, weights);
+    }
+}
+
+/// Fills `channel` with the tanh of the shifted sums.
+pub(super) fn tanh(sums: &[[i32; LANES]], shift: u8, mut channel: Channel) {
+    for (sums, values) in sums.iter().zip(channel.groups()) {
+        for lane in 0..LANES {
+            values[2 * lane] = arithmetic::tanh(sums[lane].wrapping_shr(shift.into()));
+        }
+    }
+}
+
+/// Fills `channel` and the next of tensor 0 for as many of the first pixels as there is a quick way
+/// to, and counts them. Here there is none.
+pub(super) fn enter_pair(_: &Entry, _: Input, _: Channel) -> usize {
+    0
+}

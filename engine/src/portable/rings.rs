@@ -1,0 +1,162 @@
+//! The order in which rows are made, and the ring buffers that this order needs.
+//!
+//! A row is made once, and only when a later layer asks for it. A dry run of that order finds the
+//! most rows of each tensor that are ever wanted at once, and that is the size of its ring.
+
+use core::ops::Range;
+
+use super::Pair;
+use crate::Model;
+use crate::format::{Layer, MAX_LAYERS, Network, Op};
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Ring {
+    /// Where it starts, in pairs.
+    start: u32,
+    /// The pairs in one row.
+    row: u32,
+    /// The rows that it holds.
+    rows: u16,
+    /// The rows of the tensor.
+    height: u16,
+    /// The rows made so far.
+    made: u16,
+    /// The tensor that waits for the next row, or zero.
+    waiting: u16,
+}
+
+/// A ring for each tensor, in their order, so that a layer's sources lie before its output.
+#[derive(Debug)]
+pub(super) struct Rings {
+    rings: [Ring; MAX_LAYERS + 1],
+    last: usize,
+    /// The tensor whose next row is wanted.
+    wanted: usize,
+    words: usize,
+}
+
+impl Rings {
+    pub fn new(model: &Model) -> Self {
+        let (network, rings) = (model.network(), [Ring::default(); MAX_LAYERS + 1]);
+        let last = network.layers.len();
+        let mut plan = Self { rings, last, wanted: last, words: 0 };
+        for (tensor, ring) in plan.rings.iter_mut().enumerate().take(last + 1) {
+            let shape = network.tensor(tensor);
+            ring.row = (usize::from(shape.width) * shape.paired_channels() / 2) as u32;
+            (ring.rows, ring.height) = (1, shape.height);
+        }
+        while let Some(tensor) = plan.next(network) {
+            if let Some(layer) = network.layers.get(tensor.wrapping_sub(1)) {
+                let read = rows_read(network, layer, plan.made(tensor));
+                for &source in layer.sources.iter().filter(|_| !read.is_empty()) {
+                    if let Some(ring) = plan.rings.get_mut(usize::from(source)) {
+                        ring.rows = ring.rows.max(ring.made - read.start as u16);
+                    }
+                }
+            }
+            plan.advance(tensor);
+        }
+        for ring in &mut plan.rings {
+            ring.start = plan.words as u32;
+            plan.words += ring.row as usize * usize::from(ring.rows);
+        }
+        plan.rewind();
+        plan
+    }
+
+    /// The pairs in all rings.
+    pub fn words(&self) -> usize {
+        self.words
+    }
+
+    /// Makes ready for a new patch.
+    pub fn rewind(&mut self) {
+        self.rings
+            .iter_mut()
+            .take(self.last + 1)
+            .for_each(|ring| (ring.made, ring.waiting) = (0, 0));
+        self.wanted = self.last;
+    }
+
+    /// The tensor whose next row is to be made now, or `None` at the end of the patch. Rows that no
+    /// output depends on come last: they too can put the patch out of range.
+    pub fn next(&mut self, network: &Network) -> Option<usize> {
+        while self.is_complete(self.wanted) {
+            self.wanted = (0..=self.last).rfind(|&tensor| !self.is_complete(tensor))?;
+        }
+        while let Some(layer) = network.layers.get(self.wanted.wrapping_sub(1)) {
+            let read = rows_read(network, layer, self.made(self.wanted));
+            let mut sources = layer.sources.iter().map(|&source| usize::from(source));
+            match sources.find(|&source| !read.is_empty() && self.made(source) < read.end) {
+                Some(source) => {
+                    self.rings.get_mut(source)?.waiting = self.wanted as u16;
+                    self.wanted = source;
+                }
+                None => break,
+            }
+        }
+        Some(self.wanted)
+    }
+
+    /// Notes that the row which [`next`](Self::next) asked for has been made.
+    pub fn advance(&mut self, tensor: usize) {
+        if let Some(ring) = self.rings.get_mut(tensor) {
+            ring.made += 1;
+            if ring.waiting != 0 {
+                self.wanted = core::mem::take(&mut ring.waiting).into();
+            }
+        }
+    }
+
+    /// The rows of `tensor` made so far.
+    pub fn made(&self, tensor: usize) -> usize {
+        self.ring(tensor).made.into()
+    }
+
+    /// Where a `row` of `tensor` lies, in pairs.
+    pub fn place(&self, tensor: usize, row: usize) -> Range<usize> {
+        let ring = self.ring(tensor);
+        let start = ring.start as usize + row % usize::from(ring.rows).max(1) * ring.row as usize;
+        start..start + ring.row as usize
+    }
+
+    fn is_complete(&self, tensor: usize) -> bool {
+        self.ring(tensor).made == self.ring(tensor).height
+    }
+
+    fn ring(&self, tensor: usize) -> &Ring {
+        &self.rings[tensor.min(MAX_LAYERS)]
+    }
+}
+
+/// The rows of its sources that `layer` reads for one `row`.
+fn rows_read(network: &Network, layer: &Layer, row: usize) -> Range<usize> {
+    let height = network.source(layer).height;
+    let one = |row| row..row + 1;
+    match &layer.op {
+        Op::Conv(conv) => conv.axes()[0].sources(row, height),
+        Op::MaxPool(window) => window.axes(false)[0].sources(row, height),
+        Op::Upsample([down, _]) => one(row / usize::from(*down).max(1)),
+        Op::Add { .. } | Op::Identity => one(row),
+    }
+}
+
+/// All that lies before `place`, to read, and `place` itself, to write.
+pub(super) fn open<T>(arena: &mut [T], place: Range<usize>) -> (&[T], &mut [T]) {
+    let (before, rest) = arena.split_at_mut_checked(place.start).unwrap_or_default();
+    (before, rest.get_mut(..place.len()).unwrap_or_default())
+}
+
+/// The rows that a layer may read while it writes one of its own.
+#[derive(Clone, Copy)]
+pub(super) struct Sources<'a> {
+    pub rings: &'a Rings,
+    pub before: &'a [Pair],
+}
+
+impl<'a> Sources<'a> {
+    /// One row, `[column][pair]`.
+    pub fn row(self, tensor: u16, row: usize) -> &'a [Pair] {
+        self.before.get(self.rings.place(tensor.into(), row)).unwrap_or_default()
+    }
+}
