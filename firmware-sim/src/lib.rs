@@ -1,2 +1,17 @@
-//! The Skysieve instrument application and the host end of its link.
-#![no_std]
+//! The Skysieve instrument application, and the host's end of its link.
+//!
+//! [`serve`] is the whole application. It needs neither `std` nor an allocator, only a [`Board`].
+//! With the `host` feature, [`host::Session`] runs arrays through it on a simulated, emulated or
+//! real board. `docs/firmware.md` specifies the link.
+#![cfg_attr(not(feature = "host"), no_std)]
+
+mod app;
+pub mod frame;
+#[cfg(feature = "host")]
+pub mod host;
+pub mod message;
+pub mod partition;
+mod quick_look;
+
+pub use app::{Board, serve};
+pub use quick_look::QuickLook;

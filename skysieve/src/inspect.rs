@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use engine::format::{MAGIC, Op};
-use engine::{Engine, Kernel};
+use engine::{Kernel, Stream};
 use serde::Serialize;
 use sky::fits::{Column, MapFile};
 use sky::{Frame, Stokes};
@@ -76,7 +76,7 @@ pub struct ModelFacts {
     pub layers: usize,
     /// The 16-bit weights and 32-bit biases stored.
     pub parameters: usize,
-    /// The least arena that any kernel needs.
+    /// The least arena of the portable kernel, which is what firmware needs.
     pub ram_bytes: usize,
     /// The size of the model file.
     pub flash_bytes: usize,
@@ -161,18 +161,12 @@ impl ModelFacts {
             output: model.output_axes(),
             layers: layers.len(),
             parameters: parameters.sum(),
-            ram_bytes: least_arena(model),
+            ram_bytes: Stream::arena_bytes(model.checked()),
             flash_bytes: model.bytes().len(),
             kernels: Kernel::available().map(Kernel::name).collect(),
             card: model.card()?,
         })
     }
-}
-
-/// The least arena among the kernels that need no copy of the weights.
-fn least_arena(model: &Model) -> usize {
-    let engine = |kernel| Engine::new(model.checked().clone(), kernel, &mut []).ok();
-    Kernel::available().filter_map(engine).map(|engine| engine.arena_bytes()).min().unwrap_or(0)
 }
 
 impl fmt::Display for Inspection {

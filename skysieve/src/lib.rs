@@ -1,6 +1,7 @@
 //! Separates microwave sky maps into CMB and Galactic emission with neural networks.
 
 pub mod arrays;
+pub mod board;
 pub mod builtin;
 pub mod card;
 pub mod clean;

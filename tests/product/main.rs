@@ -3,6 +3,7 @@
 mod arrays;
 mod bad_input;
 mod bands;
+mod board;
 mod clean;
 mod demo;
 #[cfg(feature = "train")]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::Context;
+use super::board::{BoardArgs, WithBoard};
 use super::inputs::{MapArgs, ModelArgs};
 use crate::Result;
 use crate::clean::Cleaner;
@@ -17,11 +18,16 @@ pub struct Args {
     output: PathBuf,
     #[command(flatten)]
     maps: MapArgs,
+    #[command(flatten)]
+    board: BoardArgs,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let model = args.model.load()?;
     let cleaner = Cleaner::open(&model, &args.maps.inputs(), &args.maps.options(), context)?;
-    let summary = cleaner.to_file(&args.output, &model, context)?;
-    context.report(&summary, format_args!("{summary}wrote    {}", args.output.display()))
+    let (summary, board) = args
+        .board
+        .run(&model, context, |network| cleaner.to_file(&args.output, network, context))?;
+    WithBoard { report: &summary, board }
+        .print(context, format_args!("{summary}wrote    {}", args.output.display()))
 }

@@ -1,6 +1,7 @@
 //! The command line. Each command is one file that parses, calls the library and prints.
 
 mod bench;
+mod board;
 mod clean;
 mod completions;
 mod context;

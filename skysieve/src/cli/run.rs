@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::Context;
+use super::board::{BoardArgs, WithBoard};
 use super::inputs::ModelArgs;
 use crate::arrays::{self, RunSummary};
 use crate::output::{self, StagedFolder};
@@ -24,6 +25,8 @@ pub struct Args {
     /// Also write every layer's 16-bit output here and print its digest, to test a port against
     #[arg(long, value_name = "DIR")]
     layers: Option<PathBuf>,
+    #[command(flatten)]
+    board: BoardArgs,
 }
 
 #[derive(Serialize)]
@@ -39,7 +42,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     output::check(&args.output, inputs)?;
     let input = npy::read(&args.input)?;
     arrays::output_shape(&model, input.shape()).map_err(|error| error.in_file(&args.input))?;
-    let (array, summary) = arrays::run(&model, &model, input.view())?;
+    let ((array, summary), board) =
+        args.board.run(&model, context, |network| arrays::run(&model, network, input.view()))?;
     let (mut text, mut layers) = (summary.to_string(), Vec::new());
     if let Some(folder) = &args.layers {
         let staged = StagedFolder::new(folder, inputs)?;
@@ -51,5 +55,5 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         staged.commit()?;
     }
     npy::write(&args.output, array.view())?;
-    context.report(&Report { summary, layers }, text)
+    WithBoard { report: &Report { summary, layers }, board }.print(context, text)
 }

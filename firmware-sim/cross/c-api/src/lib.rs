@@ -1,0 +1,273 @@
+//! The engine for C. `skysieve.h` is generated from this file, comments included.
+#![no_std]
+#![deny(unsafe_op_in_unsafe_fn)]
+
+use core::ffi::c_void;
+use core::ptr::NonNull;
+use core::slice;
+
+use engine::format::{Layout, Shape};
+use engine::{Digest, LoadError, Model, RunError, Stream};
+
+/// Enough state for `skysieve_load` on bare metal, where a model has at most 32 layers.
+pub const SKYSIEVE_STATE_BYTES_BARE: usize = 3328;
+/// Enough state for `skysieve_load` under an operating system.
+pub const SKYSIEVE_STATE_BYTES_HOSTED: usize = 36864;
+
+const STATE_BYTES: usize = size_of::<Skysieve>() + align_of::<Skysieve>() - 1;
+#[cfg(target_os = "none")]
+const _: () = assert!(STATE_BYTES <= SKYSIEVE_STATE_BYTES_BARE);
+const _: () = assert!(STATE_BYTES <= SKYSIEVE_STATE_BYTES_HOSTED);
+
+/// A loaded model. It lives in the caller's state, and only one thread may use it at a time.
+pub struct Skysieve {
+    model: Model<'static>,
+    /// Borrows `model`, so no reference to the whole of `Skysieve` is ever made.
+    stream: Option<Stream<'static>>,
+}
+
+/// How a call ended.
+#[repr(i32)]
+pub enum SkysieveStatus {
+    /// Success.
+    Ok = 0,
+    /// The file is not a model, or its checksum fails.
+    Damaged = 1,
+    /// The model is whole, but of another format version, unsound, or too deep.
+    Unsupported = 2,
+    /// The state or the arena is too small.
+    NoRoom = 3,
+    /// The model's own test vector gave the wrong digest.
+    SelfTest = 4,
+    /// A pointer is null, a count is impossible, or a call is out of order.
+    Misuse = 5,
+}
+
+/// The floats of one sample. A per-pixel model has height and width 1.
+#[repr(C)]
+pub struct SkysieveShape {
+    /// Rows.
+    pub height: u16,
+    /// Columns.
+    pub width: u16,
+    /// Values in each pixel.
+    pub channels: u16,
+    /// Whether `skysieve_run` has them as `[channel][row][column]`, not `[row][column][channel]`.
+    pub channels_first: bool,
+}
+
+/// What a model takes, gives and needs.
+#[repr(C)]
+pub struct SkysieveInfo {
+    /// One input sample.
+    pub input: SkysieveShape,
+    /// One output sample.
+    pub output: SkysieveShape,
+    /// The least arena: `ram_bytes` of `skysieve inspect`.
+    pub arena_bytes: usize,
+    /// Whether a patch must go through `skysieve_survey` before `skysieve_feed`.
+    pub needs_survey: bool,
+}
+
+/// What one call of `skysieve_feed` did.
+#[repr(C)]
+pub struct SkysieveFed {
+    /// Input pixels used. Offer the rest again.
+    pub taken: usize,
+    /// Output pixels written.
+    pub given: usize,
+    /// Samples completed.
+    pub samples: usize,
+    /// How many of those are missing. The rows already given of a missing patch are void.
+    pub missing: usize,
+}
+
+impl From<RunError> for SkysieveStatus {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Arena { .. } => Self::NoRoom,
+            RunError::SelfTest { .. } => Self::SelfTest,
+            _ => Self::Misuse,
+        }
+    }
+}
+
+type Outcome<T> = Result<T, SkysieveStatus>;
+
+#[inline(always)]
+fn status(call: impl FnOnce() -> Outcome<()>) -> SkysieveStatus {
+    call().err().unwrap_or(SkysieveStatus::Ok)
+}
+
+fn non_null<T>(pointer: *const T) -> Outcome<*mut T> {
+    NonNull::new(pointer.cast_mut()).map(NonNull::as_ptr).ok_or(SkysieveStatus::Misuse)
+}
+
+/// `count` groups of `size` items. An empty array may be null.
+fn array<T>(start: *const T, count: usize, size: usize) -> Outcome<*mut [T]> {
+    let length = count.checked_mul(size).ok_or(SkysieveStatus::Misuse)?;
+    let start = if length == 0 { NonNull::dangling().as_ptr() } else { non_null(start)? };
+    Ok(core::ptr::slice_from_raw_parts_mut(start, length))
+}
+
+/// # Safety
+/// `engine` is null or came from `skysieve_load`.
+unsafe fn stream<'a>(engine: *mut Skysieve) -> Outcome<&'a mut Stream<'static>> {
+    // SAFETY: as the caller promises.
+    unsafe { (*non_null(engine)?).stream.as_mut() }.ok_or(SkysieveStatus::Misuse)
+}
+
+fn shape(shape: Shape, layout: Layout) -> SkysieveShape {
+    let Shape { height, width, channels } = shape;
+    SkysieveShape { height, width, channels, channels_first: layout == Layout::ChannelsFirst }
+}
+
+/// Checks a `.sieve` file, describes it in `info`, and sets `engine`.
+///
+/// # Safety
+/// `file` and `state`, at any alignment, must stay in place and be left alone while `engine` is used.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_load(
+    file: *const u8,
+    file_bytes: usize,
+    state: *mut c_void,
+    state_bytes: usize,
+    engine: *mut *mut Skysieve,
+    info: *mut SkysieveInfo,
+) -> SkysieveStatus {
+    status(|| {
+        let (file, state) = (array(file, file_bytes, 1)?, non_null(state)?);
+        let (engine, info) = (non_null(engine)?, non_null(info)?);
+        if state_bytes < STATE_BYTES {
+            return Err(SkysieveStatus::NoRoom);
+        }
+        let place: *mut Skysieve =
+            state.map_addr(|start| start.next_multiple_of(align_of::<Skysieve>())).cast();
+        // SAFETY: the caller lends all four, and `place` is aligned and within the state.
+        unsafe {
+            let model = Model::load(&*file).map_err(|error| match error {
+                LoadError::NotAModel | LoadError::Checksum => SkysieveStatus::Damaged,
+                _ => SkysieveStatus::Unsupported,
+            })?;
+            place.write(Skysieve { model, stream: None });
+            let model = &(*place).model;
+            info.write(SkysieveInfo {
+                input: shape(model.input(), model.network().entry.layout),
+                output: shape(model.output(), model.network().exit.layout),
+                arena_bytes: Stream::arena_bytes(model),
+                needs_survey: model.needs_survey(),
+            });
+            engine.write(place);
+        }
+        Ok(())
+    })
+}
+
+/// Lends an arena and runs the model's self-test. Any patch in progress is abandoned.
+///
+/// # Safety
+/// `arena`, at any alignment, must stay in place and be left alone while `engine` is used.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_start(
+    engine: *mut Skysieve,
+    arena: *mut c_void,
+    arena_bytes: usize,
+) -> SkysieveStatus {
+    status(|| {
+        let (engine, arena) = (non_null(engine)?, non_null(arena)?);
+        // SAFETY: the caller lends both. The old stream goes before its arena is borrowed again.
+        unsafe {
+            (*engine).stream = None;
+            let arena = slice::from_raw_parts_mut(arena.cast(), arena_bytes);
+            let mut stream = Stream::new(&(*engine).model, arena)?;
+            stream.self_test()?;
+            (*engine).stream = Some(stream);
+        }
+        Ok(())
+    })
+}
+
+/// Runs whole samples, and sets `missing` to the number withheld, whose outputs are NaN.
+///
+/// # Safety
+/// `input` and `output` hold that many samples and do not overlap.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_run(
+    engine: *mut Skysieve,
+    input: *const f32,
+    output: *mut f32,
+    samples: usize,
+    missing: *mut usize,
+) -> SkysieveStatus {
+    // SAFETY: as the caller promises.
+    status(|| unsafe {
+        let (stream, missing) = (stream(engine)?, non_null(missing)?);
+        let input = array(input, samples, stream.model().input().values())?;
+        let output = array(output, samples, stream.model().output().values())?;
+        missing.write(stream.run(&*input, &mut *output)?);
+        Ok(())
+    })
+}
+
+/// Takes a first look at more pixels of the coming patch, as `[pixel][channel]`.
+///
+/// # Safety
+/// `input` holds that many pixels.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_survey(
+    engine: *mut Skysieve,
+    input: *const f32,
+    pixels: usize,
+) -> SkysieveStatus {
+    // SAFETY: as the caller promises.
+    status(|| unsafe {
+        let stream = stream(engine)?;
+        Ok(stream.survey(&*array(input, pixels, stream.model().input().channels.into())?)?)
+    })
+}
+
+/// Takes pixels and gives results, both `[pixel][channel]` and row after row, until the input is
+/// used up, the output is full or a patch ends. After a patch's last input, go on calling with no
+/// pixels until it counts as a sample.
+///
+/// # Safety
+/// `input` and `output` hold that many pixels and do not overlap.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_feed(
+    engine: *mut Skysieve,
+    input: *const f32,
+    input_pixels: usize,
+    output: *mut f32,
+    output_pixels: usize,
+    fed: *mut SkysieveFed,
+) -> SkysieveStatus {
+    // SAFETY: as the caller promises.
+    status(|| unsafe {
+        let (stream, fed) = (stream(engine)?, non_null(fed)?);
+        let input = array(input, input_pixels, stream.model().input().channels.into())?;
+        let output = array(output, output_pixels, stream.model().output().channels.into())?;
+        let engine::Fed { taken, given, samples, missing } = stream.feed(&*input, &mut *output)?;
+        fed.write(SkysieveFed { taken, given, samples, missing });
+        Ok(())
+    })
+}
+
+/// The digest that `skysieve run` prints for these output values.
+///
+/// # Safety
+/// `values` holds `count` floats.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_digest(values: *const f32, count: usize) -> u64 {
+    // SAFETY: as the caller promises.
+    Digest::of(array(values, count, 1).map_or(&[], |values| unsafe { &*values }))
+}
+
+/// Nothing defines `skysieve_may_panic`, so a program links only if no path to a panic is left.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    extern "C" {
+        fn skysieve_may_panic() -> !;
+    }
+    // SAFETY: a program that could get here does not link.
+    unsafe { skysieve_may_panic() }
+}

@@ -1,0 +1,8 @@
+/* BBC micro:bit: 256 KiB of flash and 16 KiB of RAM. */
+MEMORY {
+    FLASH : ORIGIN = 0, LENGTH = 64K
+    MODEL : ORIGIN = 0x10000, LENGTH = 192K
+    STACK : ORIGIN = 0x20000000, LENGTH = 12K
+    RAM   : ORIGIN = 0x20003000, LENGTH = 4K
+}
+INCLUDE link.x

@@ -1,0 +1,8 @@
+/* QEMU's generic LEON3, where everything is in RAM. */
+MEMORY {
+    FLASH : ORIGIN = 0x40000000, LENGTH = 1M
+    MODEL : ORIGIN = 0x44000000, LENGTH = 64M
+    STACK : ORIGIN = 0x40100000, LENGTH = 32K
+    RAM   : ORIGIN = 0x40108000, LENGTH = 16M
+}
+INCLUDE in-ram.x

@@ -1,0 +1,8 @@
+/* QEMU's virt board, where everything is in RAM. */
+MEMORY {
+    FLASH : ORIGIN = 0x80000000, LENGTH = 1M
+    MODEL : ORIGIN = 0x84000000, LENGTH = 64M
+    STACK : ORIGIN = 0x80100000, LENGTH = 32K
+    RAM   : ORIGIN = 0x80108000, LENGTH = 16M
+}
+INCLUDE in-ram.x

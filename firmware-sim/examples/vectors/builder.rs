@@ -1,0 +1,171 @@
+//! Networks of a given form with seeded weights, scaled so that values neither die nor overflow.
+
+use engine::format::{
+    Activation, Conv, Entry, Exit, Layer, Layout, Network, Numbers, Op, SelfTest, Shape, Window,
+};
+use engine::{Engine, Kernel, Model};
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+
+/// The size of ordinary inputs. The entry brings them to a quarter of the range.
+pub const INPUT: f32 = 100.0;
+
+// A model borrows its arrays, and this program is short-lived.
+fn leak<T: Copy, const N: usize>(values: &[T], bytes: fn(T) -> [u8; N]) -> &'static [u8] {
+    values.iter().flat_map(|&value| bytes(value)).collect::<Vec<_>>().leak()
+}
+
+pub fn floats(values: &[f32]) -> Numbers<'static, f32> {
+    Numbers::new(leak(values, f32::to_le_bytes))
+}
+
+fn weights(values: &[i16]) -> Numbers<'static, i16> {
+    Numbers::new(leak(values, i16::to_le_bytes))
+}
+
+pub fn conv_op(
+    window: Window,
+    transposed: bool,
+    filters: &[i16],
+    bias: &[i32],
+    shift: u8,
+) -> Op<'static> {
+    let bias = Numbers::new(leak(bias, i32::to_le_bytes));
+    Op::Conv(Conv { window, transposed, weights: weights(filters), bias, shift })
+}
+
+/// A square window that divides or multiplies the size by its stride, as Keras's "same" does.
+pub fn same(kernel: u16, stride: u16) -> Window {
+    Window { kernel: [kernel; 2], stride: [stride; 2], pad: [(kernel - stride) / 2; 2] }
+}
+
+pub struct Builder {
+    pub entry: Entry<'static>,
+    /// The largest weight of the layers to come.
+    pub weight: i16,
+    /// Of the layers to come.
+    pub activation: Activation,
+    pub exit_scale: f32,
+    pub bypass: bool,
+    layers: Vec<Layer<'static>>,
+    generator: Xoshiro256PlusPlus,
+}
+
+impl Builder {
+    pub fn new([height, width, channels]: [u16; 3], layout: Layout) -> Self {
+        let shape = Shape { height, width, channels };
+        let (scale, offset) = Default::default();
+        let mut builder = Self {
+            entry: Entry { shape, layout, mix: false, exponent: false, scale, offset },
+            weight: 3000,
+            activation: Activation::LeakyRelu(6554),
+            exit_scale: 0.01,
+            bypass: false,
+            layers: Vec::new(),
+            generator: Xoshiro256PlusPlus::seed_from_u64(shape.values() as u64),
+        };
+        builder.entry.scale = floats(&builder.draw(channels.into(), 8192.0 / INPUT));
+        builder.entry.offset = floats(&builder.draw(channels.into(), 100.0));
+        builder
+    }
+
+    pub fn pixel(channels: u16) -> Self {
+        Self::new([1, 1, channels], Layout::ChannelsLast)
+    }
+
+    /// Floats between `−size` and `size`.
+    pub fn draw(&mut self, count: usize, size: f32) -> Vec<f32> {
+        (0..count).map(|_| size * self.generator.random_range(-1.0..1.0)).collect()
+    }
+
+    fn shape(&self, tensor: u16) -> Shape {
+        tensor.checked_sub(1).map_or(self.entry.tensor(), |layer| self.layers[layer as usize].shape)
+    }
+
+    /// Adds a layer and returns its tensor's number.
+    pub fn push(
+        &mut self,
+        sources: &[u16],
+        [height, width, channels]: [u16; 3],
+        op: Op<'static>,
+    ) -> u16 {
+        let (sources, activation) = (sources.iter().copied().collect(), self.activation);
+        self.layers.push(Layer {
+            sources,
+            shape: Shape { height, width, channels },
+            op,
+            activation,
+        });
+        self.layers.len() as u16
+    }
+
+    pub fn conv(
+        &mut self,
+        sources: &[u16],
+        window: Window,
+        transposed: bool,
+        shape: [u16; 3],
+    ) -> u16 {
+        let taps = usize::from(window.kernel[0] * window.kernel[1]);
+        let mut filters = Vec::new();
+        for _ in 0..usize::from(shape[2]) * taps {
+            for &source in sources {
+                for _ in 0..self.shape(source).channels {
+                    filters.push(self.generator.random_range(-self.weight..=self.weight));
+                }
+                filters.resize(filters.len().next_multiple_of(2), 0);
+            }
+        }
+        let skipped = if transposed { window.stride[0] * window.stride[1] } else { 1 };
+        let terms = (filters.len() / usize::from(shape[2] * skipped)).max(1) as u64;
+        let shift = (terms * (self.weight as u64).pow(2) / 2).ilog2() as u8 / 2;
+        let bias = self.draw(shape[2].into(), 500.0 * (1 << shift) as f32);
+        let bias: Vec<i32> = bias.into_iter().map(|bias| bias as i32).collect();
+        self.push(sources, shape, conv_op(window, transposed, &filters, &bias, shift))
+    }
+
+    pub fn dense(&mut self, sources: &[u16], channels: u16) -> u16 {
+        self.conv(sources, Window::POINT, false, [1, 1, channels])
+    }
+
+    pub fn add(&mut self, sources: [u16; 2]) -> u16 {
+        let Shape { height, width, channels } = self.shape(sources[0]);
+        let pairs = self.draw(2 * usize::from(channels), 32500.0);
+        let weights = weights(&pairs.into_iter().map(|weight| weight as i16).collect::<Vec<_>>());
+        self.push(&sources, [height, width, channels], Op::Add { weights, shift: 15 })
+    }
+
+    /// The model file, self-test included.
+    pub fn finish(&mut self) -> Vec<u8> {
+        let inputs = usize::from(self.entry.shape.channels);
+        let outputs = usize::from(self.shape(self.layers.len() as u16).channels);
+        let exit = Exit {
+            layout: self.entry.layout,
+            scale: floats(&self.draw(outputs, self.exit_scale)),
+            offset: floats(&self.draw(outputs, 1.0)),
+            bypass: floats(&self.draw(if self.bypass { outputs * inputs } else { 0 }, 1.0)),
+        };
+        let self_test = SelfTest { pixels: floats(&self.draw(7 * inputs, INPUT)), digest: 0 };
+        let (card, layers) = ("name = \"conformance\"\n", self.layers.iter().cloned().collect());
+        let mut network = Network { card, entry: self.entry.clone(), layers, exit, self_test };
+        let draft: Vec<u8> = network.encode().unwrap();
+        network.self_test.digest = on_fastest(&draft, |engine, arena| {
+            let sizes = [engine.model().input(), engine.model().output()];
+            let [mut input, mut output] = sizes.map(|shape| vec![0.0; shape.values()]);
+            engine.test_digest(&mut input, &mut output, arena).unwrap()
+        });
+        network.encode().unwrap()
+    }
+}
+
+fn on_fastest<T>(file: &[u8], job: impl FnOnce(&Engine, &mut [u8]) -> T) -> T {
+    on_kernel(file, Kernel::fastest(), job)
+}
+
+/// Gives `job` an engine and its arena.
+pub fn on_kernel<T>(file: &[u8], kernel: Kernel, job: impl FnOnce(&Engine, &mut [u8]) -> T) -> T {
+    let model = Model::load(file).unwrap();
+    let mut packed = vec![0; Engine::packed_bytes(&model, kernel)];
+    let engine = Engine::new(model, kernel, &mut packed).unwrap();
+    job(&engine, &mut vec![0; engine.arena_bytes()])
+}

@@ -1,0 +1,69 @@
+//! `--on BOARD`, for the commands that run a model.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::Context;
+use crate::board::{Board, BoardSummary, Fault, Faults, Platform};
+use crate::clean::Network;
+use crate::{Model, Result};
+
+/// Where the network runs.
+#[derive(Debug, clap::Args)]
+pub struct BoardArgs {
+    /// Run the network in the instrument firmware: in this process (sim), or emulated
+    #[arg(long, value_name = "BOARD", ignore_case = true, conflicts_with = "kernel")]
+    #[arg(value_parser = one_of(Platform::ALL, Platform::name))]
+    on: Option<Platform>,
+    /// Inflict these on the board and its link, as chosen by --seed
+    #[arg(
+        long,
+        value_name = "KIND,...",
+        value_delimiter = ',',
+        ignore_case = true,
+        requires = "on"
+    )]
+    #[arg(value_parser = one_of(Fault::ALL, Fault::name))]
+    faults: Vec<Fault>,
+}
+
+fn one_of<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().map(|&each| name(each))).try_map(move |given| {
+        all.iter().copied().find(|&each| name(each).eq_ignore_ascii_case(&given)).ok_or("unknown")
+    })
+}
+
+impl BoardArgs {
+    /// Gives `job` the board, if one was asked for, or else the model itself.
+    pub fn run<T>(
+        &self,
+        model: &Model,
+        context: &Context,
+        job: impl FnOnce(&dyn Network) -> Result<T>,
+    ) -> Result<(T, Option<BoardSummary>)> {
+        let Some(platform) = self.on else { return Ok((job(model)?, None)) };
+        let seed = context.seed.unwrap_or(0);
+        let faults = Faults { kinds: self.faults.clone(), seed, ..Faults::default() };
+        let board = Board::start(model, platform, &faults)?;
+        Ok((job(&board)?, Some(board.summary())))
+    }
+}
+
+/// A command's report, and the board's if there was one.
+#[derive(serde::Serialize)]
+pub struct WithBoard<'a, T> {
+    #[serde(flatten)]
+    pub report: &'a T,
+    #[serde(flatten)]
+    pub board: Option<BoardSummary>,
+}
+
+impl<T: serde::Serialize> WithBoard<'_, T> {
+    /// Prints both, the board's lines first.
+    pub fn print(&self, context: &Context, text: impl std::fmt::Display) -> Result<()> {
+        let board = self.board.as_ref().map(BoardSummary::to_string).unwrap_or_default();
+        context.report(self, format_args!("{board}{text}"))
+    }
+}
