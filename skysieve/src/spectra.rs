@@ -13,8 +13,11 @@ use crate::plot::{Figure, Plot};
 use crate::table::Table;
 use crate::{Error, Progress, Result, output};
 
-/// The taper that purification gives to sharp edges.
-const PURIFYING_DEGREES: f64 = 5.0;
+/// The least width, in degrees and in pixels, of the taper that sharp edges get. Left sharp, they
+/// scatter large scales into the multipoles that the beam has dimmed.
+const DEFAULT_TAPER: (f64, f64) = (2.0, 2.0);
+/// The same for purification, which takes the taper's second derivative.
+const PURIFYING_TAPER: (f64, f64) = (5.0, 4.0);
 /// Where the beams pass less power than this, a bandpower is little but amplified noise.
 const FAINT_POWER: f64 = 1e-4;
 
@@ -27,7 +30,8 @@ pub struct Options {
     pub cut_latitude: Option<f64>,
     /// Keeps only the declinations of QUIJOTE's analysis mask.
     pub quijote_footprint: bool,
-    /// Tapers the mask over this many degrees.
+    /// Tapers the whole mask over this many degrees, or not at all if 0. By default only sharp
+    /// masks are tapered.
     pub apodize: Option<f64>,
     /// The taper's profile.
     pub taper: Taper,
@@ -190,15 +194,18 @@ fn mask(maps: &[Map], options: &Options, progress: &dyn Progress) -> Result<(Mas
     }
 
     if let Some(degrees) = options.apodize {
-        return Ok((kept.apodize(options.taper, degrees)?, missing));
+        let mask = if degrees == 0.0 { kept } else { kept.apodize(options.taper, degrees)? };
+        return Ok((mask, missing));
     }
-    if !options.purify_b || (missing == 0 && !sharp.values().contains(&0.0)) {
+    // Gaps leave the user's own taper as it is, unless purification needs them smooth too.
+    let sharp_gaps = missing > 0 && (options.purify_b || given.is_binary());
+    if !sharp_gaps && !sharp.values().contains(&0.0) {
         return Ok((kept, missing));
     }
-    // At least four pixels, so that the taper has a slope.
-    let degrees = (4.0 * grid.nside().pixel_size().to_degrees()).clamp(PURIFYING_DEGREES, 60.0);
+    let (degrees, pixels) = if options.purify_b { PURIFYING_TAPER } else { DEFAULT_TAPER };
+    let degrees = (pixels * grid.nside().pixel_size().to_degrees()).clamp(degrees, 60.0);
     progress.note(&format!(
-        "sharp edges are tapered over {degrees:.1}° to purify B; --apodize sets another width"
+        "sharp edges of the mask are tapered over {degrees:.1}°; --apodize sets another width, or 0"
     ));
     let holes = Mask::new(grid, lost().map(|lost| f32::from(!lost)).collect())?;
     Ok((given.product(&sharp.product(&holes)?.apodize(options.taper, degrees)?)?, missing))

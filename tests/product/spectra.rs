@@ -8,6 +8,7 @@ use skysieve::sky::fits::{Header, Table, TableColumn, write_map, write_tables};
 use skysieve::sky::harmonics::{Alm, Transform};
 use skysieve::sky::mask::{Mask, Taper};
 use skysieve::sky::simulate::Stream;
+use skysieve::sky::spectra::{Pair, Theory, dl_per_cl};
 use skysieve::sky::{Frame, Grid, Map, Nside, Ordering, Stokes};
 
 use crate::support::{Scratch, data, required};
@@ -151,6 +152,23 @@ fn purification_tapers_a_sharp_mask_and_leaves_a_tapered_one() {
 }
 
 #[test]
+#[ignore = "needs SKYSIEVE_DATA"]
+fn a_sharp_mask_does_not_inflate_the_real_sky_where_the_beam_dims_it() {
+    let scratch = Scratch::new();
+    let map = data("wmap/temperature_9yr_n128/wmap_band_smth_imap_r7_9yr_W_v5.fits");
+    let mask = data("wmap/maps_7yr_n32/wmap_temperature_analysis_mask_r9_7yr_v4_udgraded32.fits");
+    scratch.json(words("-o cl.csv --beam 60 --bin 30 --lmax 331 --mask").chain([&*mask, &*map]));
+    let published = data("wmap/spectra_7yr/wmap_binned_tt_spectrum_7yr_v4p1.txt");
+    let cl = Theory::read(published.as_ref()).unwrap().cl(Pair::TT, 331);
+    for (bin, got) in read_csv(&scratch, "cl.csv")["TT"].iter().enumerate().take(10).skip(1) {
+        let ells = 2 + 30 * bin..32 + 30 * bin;
+        let expected = ells.map(|ell| cl[ell] * dl_per_cl(ell as f64)).sum::<f64>() / 30.0;
+        // One band with its foregrounds and noise; under the untapered mask the last is 80% high.
+        assert!((got / expected - 1.0).abs() < 0.15, "bin {bin}: {got} for {expected}");
+    }
+}
+
+#[test]
 fn bad_input_is_refused_with_its_cause() {
     let (scratch, mask) = scene();
     let plane =
@@ -221,7 +239,7 @@ fn fresh_cases_match_namaster() {
     let output = python.args(["-c", &script]).current_dir(scratch.path("")).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let cases = [
-        "a.fits --mask sharp.fits --bin 10 --beam 60",
+        "a.fits --mask sharp.fits --apodize 0 --bin 10 --beam 60",
         "a.fits b.fits --mask tapered.fits --bin 7 --lmax 100 --beam 60 --no-pixel-window",
         "a.fits b.fits --mask tapered.fits --bin 16 --purify-b",
         "a.fits --bin 1 --lmax 40 --no-pixel-window",

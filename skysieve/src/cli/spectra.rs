@@ -29,7 +29,8 @@ pub struct Args {
     /// Keep only declinations from 6° to 70°, as QUIJOTE's analysis mask does
     #[arg(long)]
     quijote_footprint: bool,
-    /// Taper the mask over this distance from its edges
+    /// Taper the mask over this distance from its edges; 0 for none [default: 2 for a sharp mask,
+    /// 5 when purifying]
     #[arg(long, value_name = "DEGREES")]
     apodize: Option<f64>,
     /// The taper's profile
@@ -44,7 +45,7 @@ pub struct Args {
     /// The beam to divide out, as a FWHM or a file of b_ℓ; give it twice for two maps that differ
     #[arg(long, value_name = "ARCMIN|FILE", allow_negative_numbers = true)]
     beam: Vec<String>,
-    /// Keep E from leaking into B; sharp edges of the mask are tapered first
+    /// Keep E from leaking into B
     #[arg(long)]
     purify_b: bool,
     /// Leave the pixel window in, for maps that sample the sky instead of averaging it
