@@ -10,22 +10,20 @@ import subprocess
 import sys
 import tempfile
 import time
-import timeit
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import healpy as hp
 import numpy as np
+from common import ROOT, best_seconds, skysieve, table
 
-ROOT = Path(__file__).resolve().parent.parent
-SKYSIEVE = os.environ.get("SKYSIEVE", str(ROOT / "target/release/skysieve"))
 TIMER = ROOT / "target/release/examples/time_transforms"
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
 BIN = 30
 # nside, lmax, iterations and whether B is purified. Three iterations are both programs' default.
 SPECTRA = [(512, 1023, 3, 0), (512, 1023, 0, 0), (256, 767, 3, 1), (64, 191, 3, 0)]
-TRANSFORMS = [(64, 191), (512, 300), (512, 1023), (1024, 2047)]
+TRANSFORMS = [(64, 191), (512, 300), (512, 1023), (1024, 1500)]
 
 
 def run(*command: object, folder: Path = ROOT) -> list[float]:
@@ -33,11 +31,6 @@ def run(*command: object, folder: Path = ROOT) -> list[float]:
     words = [str(word) for word in command]
     text = subprocess.check_output(words, cwd=folder, env=ONE_THREAD, text=True)
     return [float(word) for word in text.split()]
-
-
-def best(work: Callable[[], object]) -> float:
-    """The least of three times, in seconds."""
-    return min(timeit.repeat(work, number=1, repeat=3))
 
 
 def namaster(lmax: int, iterations: int, purify: int) -> None:
@@ -70,38 +63,43 @@ def write_sky(folder: Path, nside: int) -> None:
     write(folder / "mask.fits", mask)
 
 
-def compare_spectra(folder: Path) -> None:
-    """Prints the table of `spectra` beside NaMaster."""
-    python = os.environ["SKYSIEVE_NAMASTER_PYTHON"]
-    print("| Masked Q, U | Skysieve, s | NaMaster, s | Ratio | Largest difference |")
-    print("|---|---|---|---|---|")
+def compare_spectra(folder: Path) -> Iterator[list[str]]:
+    """The rows of `spectra` beside NaMaster."""
+    peer = [os.environ["SKYSIEVE_NAMASTER_PYTHON"], Path(__file__).resolve()]
     for nside, lmax, iterations, purify in SPECTRA:
         write_sky(folder, nside)
+        files = [
+            folder / "map.fits",
+            "--mask",
+            folder / "mask.fits",
+            "-o",
+            folder / "cl.csv",
+        ]
         options = f"--lmax {lmax} --bin {BIN} --iterations {iterations} --threads 1"
         options += " --no-pixel-window" + " --purify-b" * purify
-        files = "spectra map.fits --mask mask.fits -o cl.csv"
-        command = [SKYSIEVE, *files.split(), *options.split()]
-        ours = best(
-            partial(
-                subprocess.run, command, cwd=folder, check=True, capture_output=True
-            )
+        ours = best_seconds(
+            partial(skysieve, "spectra", *files, *options.split()), calls=1
         )
-        script = Path(__file__).resolve()
-        theirs, *expected = run(python, script, lmax, iterations, purify, folder=folder)
-        table = np.genfromtxt(folder / "cl.csv", delimiter=",", names=True)
-        difference = abs(np.r_[table["EE"], table["BB"]] / expected - 1).max()
-        case = f"nside {nside}, ℓmax {lmax}, {iterations} iterations"
-        case += ", purified" * purify
-        times = f"{ours:.3f} | {theirs:.3f} | {theirs / ours:.1f}x"
-        print(f"| {case} | {times} | {difference:.0e} |", flush=True)
+        theirs, *expected = run(*peer, lmax, iterations, purify, folder=folder)
+        got = np.genfromtxt(folder / "cl.csv", delimiter=",", names=True)
+        difference = abs(np.r_[got["EE"], got["BB"]] / expected - 1).max()
+        case = (
+            f"nside {nside}, ℓmax {lmax}, {iterations} iterations"
+            + ", purified" * purify
+        )
+        yield [
+            case,
+            f"{ours:.3f}",
+            f"{theirs:.3f}",
+            f"{theirs / ours:.1f}x",
+            f"{difference:.0e}",
+        ]
 
 
-def compare_transforms() -> None:
-    """Prints the table of the transforms beside ducc0, both in double precision."""
+def compare_transforms() -> Iterator[list[str]]:
+    """The rows of the transforms beside ducc0, both in double precision."""
     import ducc0
 
-    print("| Transform | Skysieve, ms | ducc0, ms | Ratio |")
-    print("|---|---|---|---|")
     for nside, lmax in TRANSFORMS:
         times = iter(run(TIMER, nside, lmax))
         rings = ducc0.healpix.Healpix_Base(nside, "RING").sht_info()
@@ -111,10 +109,9 @@ def compare_transforms() -> None:
             analysis = partial(ducc0.sht.adjoint_synthesis, map=planes, **shared)
             synthesis = partial(ducc0.sht.synthesis, alm=analysis(), **shared)
             for name, work in [("analysis", analysis), ("synthesis", synthesis)]:
-                ours, theirs = 1e3 * next(times), 1e3 * best(work)
+                ours, theirs = 1e3 * next(times), 1e3 * best_seconds(work, budget=0)
                 case = f"spin-{spin} {name}, nside {nside}, ℓmax {lmax}"
-                row = f"{ours:.1f} | {theirs:.1f} | {theirs / ours:.1f}x"
-                print(f"| {case} | {row} |", flush=True)
+                yield [case, f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.1f}x"]
 
 
 def main() -> None:
@@ -122,9 +119,16 @@ def main() -> None:
     build = "cargo build --quiet --release -p sky --example time_transforms"
     subprocess.run(build.split(), cwd=ROOT, check=True)
     with tempfile.TemporaryDirectory() as folder:
-        compare_spectra(Path(folder))
-    print()
-    compare_transforms()
+        header = [
+            "Masked Q, U",
+            "Skysieve, s",
+            "NaMaster, s",
+            "Ratio",
+            "Largest difference",
+        ]
+        table("Full-sky spectra", header, compare_spectra(Path(folder)))
+    header = ["Transform", "Skysieve, ms", "ducc0, ms", "Ratio"]
+    table("Harmonic transforms", header, compare_transforms())
 
 
 if __name__ == "__main__":
