@@ -120,7 +120,12 @@ def compare(folder: Path, nside: int, variant: str) -> list[object]:
         sys.exit(f"the two results differ at nside {nside}")
     for file in [*files, ours, theirs]:
         Path(file).unlink()
-    cells = [f"{seconds:.3f}", f"{peak:.0f}", f"{float(printed):.3f}", f"{peer_peak:.0f}"]
+    cells = [
+        f"{seconds:.3f}",
+        f"{peak:.0f}",
+        f"{float(printed):.3f}",
+        f"{peer_peak:.0f}",
+    ]
     return [nside, variant, *cells, f"{float(printed) / seconds:.1f}x"]
 
 
@@ -145,7 +150,15 @@ def main() -> None:
         cases = [(nside, plain) for nside in args.nside]
     with tempfile.TemporaryDirectory() as folder:
         rows = [compare(Path(folder), nside, variant) for nside, variant in cases]
-    header = ["nside", "Files", "Skysieve, s", "MiB", "healpy + ONNX Runtime, s", "MiB", "Ratio"]
+    header = [
+        "nside",
+        "Files",
+        "Skysieve, s",
+        "MiB",
+        "healpy + ONNX Runtime, s",
+        "MiB",
+        "Ratio",
+    ]
     table("Cleaning five bands of Q and U, from files to a file", header, rows)
 
 
