@@ -86,7 +86,9 @@ fn check_fit(maps: &Separation, graph: &Graph) -> Result<()> {
     let (input, output) = (graph.input_shape(), graph.output_shape());
     let (side, channels) = match &maps.geometry {
         Geometry::Pixel => (1, [maps.channels(), maps.stokes_out.len()]),
-        Geometry::Patch(patch) => (patch.size, [input.channels, output.channels]),
+        Geometry::Patch(patch) => {
+            (patch.size, [patch.encoding.inputs(maps.bands.len()), patch.encoding.outputs()])
+        }
     };
     let sizes = [input.size(), output.size()] == [[side; 2]; 2];
     if sizes && channels == [input.channels, output.channels] {
