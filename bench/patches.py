@@ -45,7 +45,8 @@ def namaster(path: str, pixel_arcmin: float, edges: list[float]) -> None:
     field = nmt.NmtFieldFlat(width, width, mask, [q, u], purify_b=True)
     coupled = nmt.compute_coupled_cell_flat(field, field, bins)
     each = time.perf_counter() - before_field
-    workspace = nmt.NmtWorkspaceFlat.from_fields(field, field, bins)
+    workspace = nmt.NmtWorkspaceFlat()
+    workspace.compute_coupling_matrix(field, field, bins)
     ee, _, _, bb = workspace.decouple_cell(coupled)
     print(time.perf_counter() - start, each, *ee, *bb)
 

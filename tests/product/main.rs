@@ -9,5 +9,7 @@ mod demo;
 #[cfg(feature = "train")]
 mod quantize;
 mod spectra;
+mod regions;
 mod support;
 mod usage;
+mod whole_maps;
