@@ -8,7 +8,7 @@ use std::error::Error;
 use std::time::Instant;
 
 use ndarray::{ArrayView3, Axis};
-use sky::flat::{Estimator, Grid, Setup};
+use sky::flat::{Estimator, Grid, Purify, Setup};
 use sky::spectra::{Bins, Pair};
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -24,7 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let images = ArrayView3::from_shape((3, side, side), &values)?;
     let [mask, q, u] = [0, 1, 2].map(|at| images.index_axis(Axis(0), at));
     let bins = Bins::from_edges(edges.to_vec())?;
-    let setup = Setup { bins, temperature: false, polarization: true, purify_b: true };
+    let setup = Setup { bins, temperature: false, polarization: true, purify: Purify::B };
     let estimator =
         Estimator::new(Grid::square(side, pixel), mask.to_owned(), setup, |_| [1.0; 2])?;
     let coupled = Instant::now();

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ndarray::{Array2, ArrayView2};
 
-use crate::flat::{self, Apodization, Estimator, Field, Fitter, Mode, PolarizedFit, Setup};
+use crate::flat::{self, Apodization, Estimator, Field, Fitter, Mode, PolarizedFit, Purify, Setup};
 use crate::harmonics::{Beam, Spin, pixel_window};
 use crate::mask::Taper;
 use crate::patch::{Centre, Cutter, Patch, Sampling};
@@ -19,6 +19,11 @@ pub const LEAST_OBSERVED: f64 = 0.5;
 pub const LEAST_TAPERED: f64 = 0.08;
 /// Bins reach this factor past the fit, so that decoupling sees what leaks down into it.
 const GUARD: f64 = 1.5;
+/// Bins below the fit are at least this many modes wide. Wide ones would add scatter, because a
+/// steep spectrum is far from flat across them.
+const LOW_BIN_MODES: f64 = 1.3;
+/// A multipole ℓ has the wavenumber ℓ + ½. Without the half, amplitudes come out 2% high.
+const WAVENUMBER_EXCESS: f64 = 0.5;
 
 /// How patches are cut and fitted. The default is the patch and range of Casas et al.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,8 +36,8 @@ pub struct Settings {
     pub bin: f64,
     /// The mask's taper.
     pub apodization: Apodization,
-    /// Whether B is purified.
-    pub purify_b: bool,
+    /// Which modes are purified.
+    pub purify: Purify,
     /// Whether maps hold the HEALPix pixel window, as observed ones do.
     pub pixel_window: bool,
 }
@@ -44,7 +49,7 @@ impl Default for Settings {
             multipoles: 50.0..200.0,
             bin: 25.0,
             apodization: Apodization { taper: Taper::C2, border_degrees: 6.0, hole_degrees: 3.0 },
-            purify_b: true,
+            purify: Purify::Both,
             pixel_window: true,
         }
     }
@@ -59,7 +64,7 @@ impl Settings {
         transfer: impl Fn(&Mode) -> f64,
     ) -> Result<Fitter> {
         let mask = self.apodization.mask(self.grid, keep)?;
-        self.fitter_on(self.grid, mask, self.bins(f64::INFINITY)?, transfer)
+        self.fitter_on(self.grid, mask, self.bins(f64::INFINITY)?, 0.0, transfer)
     }
 
     fn fitter_on(
@@ -67,11 +72,12 @@ impl Settings {
         grid: flat::Grid,
         mask: Array2<f64>,
         bins: Bins,
+        excess: f64,
         transfer: impl Fn(&Mode) -> f64,
     ) -> Result<Fitter> {
-        let setup = Setup { bins, temperature: false, polarization: true, purify_b: self.purify_b };
+        let setup = Setup { bins, temperature: false, polarization: true, purify: self.purify };
         let estimator = Estimator::new(grid, mask, setup, |mode| [transfer(mode); 2])?;
-        Fitter::new(estimator, self.multipoles.clone(), PIVOT)
+        Fitter::new(estimator, self.multipoles.clone(), PIVOT, excess)
     }
 
     /// Bins from zero to well past the fit, but not past `limit`.
@@ -79,10 +85,10 @@ impl Settings {
         let (Range { start, end }, width) = (self.multipoles.clone(), self.bin);
         let (spacing, nyquist) = (self.grid.fundamental(), self.grid.nyquist());
         let spacing = spacing.0.max(spacing.1);
-        let problem = if !(start >= spacing && end >= start + 3.0 * width) {
+        let problem = if !(start >= LOW_BIN_MODES * spacing && end >= start + 3.0 * width) {
             format!(
                 "ℓ = {start} to {end} cannot be fitted in bins of {width}; give a range of three \
-                 or more bins that starts above this patch's first mode, ℓ = {spacing:.1}"
+                 or more bins that starts well above this patch's first mode, ℓ = {spacing:.1}"
             )
         } else if width < spacing {
             format!(
@@ -92,10 +98,12 @@ impl Settings {
         } else if end > nyquist {
             format!("the patch's pixels hold ℓ up to {nyquist:.0}, not {end}; use smaller pixels")
         } else {
-            let below = ((start - spacing) / width - 0.25).floor().max(0.0);
+            let low_width = (LOW_BIN_MODES * spacing).max(start / 8.0);
+            let below = (start / low_width).floor().max(1.0);
             let above = ((limit.min(nyquist).min(GUARD * end) - start) / width).floor();
-            let edges = (-below as i64..=above as i64).map(|step| start + step as f64 * width);
-            return Bins::from_edges(std::iter::once(0.0).chain(edges).collect());
+            let low = (0..below as usize).map(|step| start * step as f64 / below);
+            let high = (0..=above as usize).map(|step| start + step as f64 * width);
+            return Bins::from_edges(low.chain(high).collect());
         };
         Err(Error::invalid(problem))
     }
@@ -129,9 +137,9 @@ impl Region {
         outline: Option<&dyn Fn(usize) -> bool>,
     ) -> Result<Plan> {
         let patch = Patch::new(centre, settings.grid)?;
-        let bins = settings.bins(beam.lmax().map_or(f64::INFINITY, |lmax| lmax as f64))?;
         let (nside, lmax) = (sky.nside(), settings.multipoles.end.ceil() as usize);
         beam.require(lmax)?;
+        let bins = settings.bins(beam.lmax().map_or(f64::INFINITY, |lmax| lmax as f64))?;
         if lmax > 2 * nside.get() {
             return Err(Error::invalid(format!(
                 "nside {nside} is reliable up to ℓ = {}, but the fit reaches {lmax}; use a finer \
@@ -163,11 +171,12 @@ impl Region {
         let plane = settings.grid;
         let grid = flat::Grid { dx: plane.dx / stretch, dy: plane.dy / stretch, ..plane };
         let healpix = pixel_window(nside, (2.0 * grid.nyquist()) as usize, Spin::Two);
-        let fitter = settings.fitter_on(grid, mask, bins, |mode| {
+        let fitter = settings.fitter_on(grid, mask, bins, WAVENUMBER_EXCESS, |mode| {
+            let ell = (mode.ell - WAVENUMBER_EXCESS).max(0.0);
             let on_plane = Mode { lx: mode.lx / stretch, ly: mode.ly / stretch, ..*mode };
-            let healpix = healpix.get(mode.ell.round() as usize).copied().unwrap_or(0.0);
+            let healpix = healpix.get(ell.round() as usize).copied().unwrap_or(0.0);
             let healpix = if settings.pixel_window { healpix } else { 1.0 };
-            beam.at(mode.ell, Spin::Two) * healpix * cutter.window(&on_plane)
+            beam.at(ell, Spin::Two) * healpix * cutter.window(&on_plane)
         })?;
         Ok(Plan { observed, region: Some(Self { cutter, fitter }) })
     }

@@ -53,7 +53,9 @@ fn folder(bands: &[Map]) -> Scratch {
             ("WEI_Q", "(uK_CMB)^(-2)", map.weight(Weight::QQ)),
             ("WEI_U", "(uK_CMB)^(-2)", map.weight(Weight::UU)),
         ];
-        let column = |(name, unit, values): (_, _, Option<_>)| Some(TableColumn { name, unit, values: values? });
+        let column = |(name, unit, values): (_, _, Option<_>)| {
+            Some(TableColumn { name, unit, values: values? })
+        };
         let columns = columns.into_iter().filter_map(column).collect();
         let table = Table { header: Header::healpix(map.grid()), columns, per_row: 1024 };
         write_tables(&scratch.path(name), &Header::new(), &[table]).unwrap();

@@ -17,11 +17,11 @@ use crate::{Error, Result};
 const SHELLS_PER_FUNDAMENTAL: f64 = 4.0;
 
 /// A factor of the coupling between ℓ and ℓ′.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Kernel {
     /// The n of cos nΔ: 0, 1 or 2.
     pub harmonic: usize,
-    /// The power of (ℓ′/ℓ)²: one for each purified B.
+    /// The power of (ℓ′/ℓ)²: one for each purified field.
     pub pure: i32,
     /// How many of the two fields are polarization; the others are temperature.
     pub polarized: i32,
@@ -185,9 +185,12 @@ impl Binning {
         matrix
     }
 
-    /// A spectrum at every shell. It is zero at ℓ = 0.
+    /// A spectrum at every shell. If it diverges at ℓ = 0 it is zero there.
     pub fn sample(&self, spectrum: impl Fn(f64) -> f64) -> DVector<f64> {
-        let at = |shell: &Shell| if shell.ell > 0.0 { spectrum(shell.ell) } else { 0.0 };
+        let at = |shell: &Shell| match spectrum(shell.ell) {
+            power if shell.ell == 0.0 && !power.is_finite() => 0.0,
+            power => power,
+        };
         DVector::from_iterator(self.shells.len(), self.shells.iter().map(at))
     }
 }

@@ -1,6 +1,6 @@
 //! Bandpowers of masked flat images, by the pseudo-C_ℓ method (Alonso et al. 2019).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nalgebra::{DMatrix, DVector, stack};
 use ndarray::{Array2, ArrayView2, Zip};
@@ -24,8 +24,19 @@ pub struct Setup {
     pub temperature: bool,
     /// Whether fields have Q and U.
     pub polarization: bool,
-    /// Whether B is purified. That needs a mask whose value and slope reach zero at its edges.
-    pub purify_b: bool,
+    /// Which modes are purified. That needs a mask whose value and slope reach zero at its edges.
+    pub purify: Purify,
+}
+
+/// Which kinds of polarization are purified.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purify {
+    /// Neither, which has the least noise.
+    Neither,
+    /// B, so that a faint B does not drown in what leaks from E.
+    B,
+    /// E too, so that a steep spectrum's longest waves do not leak into its other bins.
+    Both,
 }
 
 /// The modes of one masked map: those of T, E and B that exist.
@@ -72,7 +83,7 @@ impl Estimator {
         let (fft, modes) = (Fft2::new(grid), grid.modes());
         let binning = Binning::new(grid, &setup.bins, transfer)?;
         let systems = systems(&binning, &Convolver::new(&fft, mask.view()), &setup)?;
-        let purifier = (setup.purify_b && setup.polarization)
+        let purifier = (setup.purify != Purify::Neither && setup.polarization)
             .then(|| Purifier::new(&fft, &modes, &fft.forward(mask.view())));
         let scale = grid.pixel_area() / grid.pixels() as f64;
         let binned = (modes.indexed_iter())
@@ -117,6 +128,9 @@ impl Estimator {
         });
         if let Some(purifier) = &self.purifier {
             purifier.purify(&self.fft, &self.modes, [&q, &u], &mut b);
+            if self.setup.purify == Purify::Both {
+                purifier.purify(&self.fft, &self.modes, [&-u, &q], &mut e);
+            }
         }
         Ok(Field([t, Some(e), Some(b)]))
     }
@@ -144,6 +158,7 @@ impl Estimator {
     }
 
     /// The mean coupled bandpowers of a sky whose C_ℓ is `spectrum`, before beam and pixels.
+    /// It may diverge at ℓ = 0, where it then counts as zero.
     pub fn couple(&self, spectrum: impl Fn(Pair, f64) -> f64) -> Bandpowers {
         self.each_system(|system| {
             let sample = |&pair: &Pair| self.binning.sample(|ell| spectrum(pair, ell));
@@ -207,7 +222,7 @@ impl Field {
 }
 
 impl System {
-    fn new(pairs: &[Pair], windows: DMatrix<f64>, binning: &Binning) -> Result<Self> {
+    fn new(pairs: Vec<Pair>, windows: DMatrix<f64>, binning: &Binning) -> Result<Self> {
         let inverse = binning.matrix(&windows).lu().try_inverse();
         let decoupling = inverse.filter(|m| m.iter().all(|x| x.is_finite())).ok_or_else(|| {
             Error::invalid(
@@ -215,7 +230,7 @@ impl System {
                  little sky; use wider bins that end sooner",
             )
         })?;
-        Ok(Self { pairs: pairs.to_vec(), windows, decoupling })
+        Ok(Self { pairs, windows, decoupling })
     }
 
     /// This system's spectra, one after the other, if all are there.
@@ -245,38 +260,40 @@ fn check(grid: Grid, mask: &Array2<f64>, setup: &Setup) -> Result<()> {
 }
 
 /// The mask multiplies an unpurified E or B by cos Δ and moves the rest into the other. It
-/// multiplies a pure B by (ℓ′/ℓ)² and gives it nothing of E.
+/// multiplies a pure one by (ℓ′/ℓ)² and gives it nothing of the other.
 #[expect(clippy::toplevel_ref_arg, reason = "nalgebra's macro expands to it")]
 fn systems(binning: &Binning, mask: &Convolver, setup: &Setup) -> Result<Vec<System>> {
-    let kernel = |harmonic, pure, polarized| Kernel { harmonic, pure, polarized };
-    let windows = |first, second| binning.windows(mask, [first, second], true);
-    let mut systems = Vec::new();
-    let mut add = |pairs: &[Pair], windows| -> Result<()> {
-        systems.push(System::new(pairs, windows, binning)?);
-        Ok(())
+    use spectra::Mode::{B, E, T};
+    let is_pure = |mode| matches!((mode, setup.purify), (B, Purify::B) | (E | B, Purify::Both));
+    // Two unpurified fields take cos²Δ and sin²Δ, which are made of 1 and cos 2Δ.
+    let kernel = |pair: Pair| {
+        let polarized = pair.modes().into_iter().filter(|&mode| mode != T).count();
+        let pure = pair.modes().into_iter().filter(|&mode| is_pure(mode)).count();
+        Kernel { harmonic: polarized - pure, pure: pure as i32, polarized: polarized as i32 }
     };
+    let plain = Kernel { polarized: 2, ..Kernel::SCALAR };
+    let has = |mode| if mode == T { setup.temperature } else { setup.polarization };
+    let pairs = || Pair::ALL.into_iter().filter(|pair| pair.modes().into_iter().all(has));
+    let needed = pairs().map(kernel).chain((setup.polarization && !is_pure(E)).then_some(plain));
+    let needed = Vec::from_iter(needed.collect::<BTreeSet<_>>());
+    let mut windows = BTreeMap::new();
+    for kernels in needed.chunks(2) {
+        let both = [kernels[0], kernels[kernels.len() - 1]];
+        windows.extend(both.into_iter().zip(binning.windows(mask, both, true)));
+    }
+
+    let alone = pairs().filter(|pair| ![Pair::EE, Pair::BB].contains(pair));
+    let mut systems: Vec<_> =
+        alone.map(|pair| (vec![pair], windows[&kernel(pair)].clone())).collect();
     if setup.polarization {
-        let [plain, turned] = windows(kernel(0, 0, 2), kernel(2, 0, 2));
-        let (kept, leaked) = (0.5 * (&plain + &turned), 0.5 * (&plain - &turned));
-        if setup.purify_b {
-            let [bb, eb] = windows(kernel(0, 2, 2), kernel(1, 1, 2));
-            add(&[Pair::EE, Pair::BB], stack![kept, leaked; 0, bb])?;
-            add(&[Pair::EB], eb)?;
-        } else {
-            add(&[Pair::EE, Pair::BB], stack![kept, leaked; leaked, kept])?;
-            add(&[Pair::EB], turned)?;
-        }
+        let [(ee, b_to_e), (bb, e_to_b)] = [Pair::EE, Pair::BB].map(kernel).map(|kernel| {
+            let own = &windows[&kernel];
+            match kernel.pure {
+                0 => (0.5 * (&windows[&plain] + own), 0.5 * (&windows[&plain] - own)),
+                _ => (own.clone(), 0.0 * own),
+            }
+        });
+        systems.push((vec![Pair::EE, Pair::BB], stack![ee, b_to_e; e_to_b, bb]));
     }
-    if setup.temperature {
-        let [tt, te] = windows(Kernel::SCALAR, kernel(1, 0, 1));
-        add(&[Pair::TT], tt)?;
-        if setup.polarization {
-            let pure = kernel(0, 1, 1);
-            let [tb, _] =
-                if setup.purify_b { windows(pure, pure) } else { [te.clone(), te.clone()] };
-            add(&[Pair::TE], te)?;
-            add(&[Pair::TB], tb)?;
-        }
-    }
-    Ok(systems)
+    systems.into_iter().map(|(pairs, windows)| System::new(pairs, windows, binning)).collect()
 }

@@ -66,7 +66,8 @@ pub struct PolarizedFit {
 /// Errors are those of a Gaussian sky and Gaussian noise that are alike throughout the patch.
 pub struct Fitter {
     estimator: Estimator,
-    pivot: f64,
+    /// ℓ over the pivot for each shell, and 0 for the mean.
+    scaled_ell: DVector<f64>,
     /// The bins that are fitted.
     fitted: Range<usize>,
     /// For EE and for BB: from the sky's power in shells, both stacked, to the fitted bandpowers.
@@ -86,7 +87,14 @@ struct Observed {
 
 impl Fitter {
     /// Prepares to fit the bins that lie wholly within `multipoles`. There must be three or more.
-    pub fn new(estimator: Estimator, multipoles: Range<f64>, pivot: f64) -> Result<Self> {
+    ///
+    /// A wavenumber is `excess` above its multipole: 0 on a plane, and ½ in a patch of the sphere.
+    pub fn new(
+        estimator: Estimator,
+        multipoles: Range<f64>,
+        pivot: f64,
+        excess: f64,
+    ) -> Result<Self> {
         let system = polarized(&estimator)?;
         let (binning, edges) = (&estimator.binning, estimator.bins().edges());
         let first = edges.partition_point(|&edge| edge < multipoles.start);
@@ -102,9 +110,9 @@ impl Fitter {
         let response =
             [0, 1].map(|s| system.decoupling.rows(s * bins + first, end - first) * &system.windows);
         let steps = ((SLOPES.end - SLOPES.start) / SLOPE_STEP).round() as usize;
-        let laws: Vec<_> = (0..=steps)
-            .map(|step| binning.sample(|ell| (ell / pivot).powf(slope_at(step as f64))))
-            .collect();
+        let scaled_ell = binning.sample(|wavenumber| (wavenumber - excess).max(0.0) / pivot);
+        let laws: Vec<_> =
+            (0..=steps).map(|step| unit_law(&scaled_ell, slope_at(step as f64))).collect();
         let laws = DMatrix::from_columns(&laws);
         let templates = [0, 1].map(|s| response[s].columns(s * shells, shells) * &laws);
 
@@ -117,7 +125,7 @@ impl Fitter {
         for (mut column, count) in overlap.column_iter_mut().zip(&binning.counts) {
             column /= count * mean * mean;
         }
-        Ok(Self { estimator, pivot, fitted: first..end, response, templates, overlap })
+        Ok(Self { estimator, scaled_ell, fitted: first..end, response, templates, overlap })
     }
 
     /// The estimator.
@@ -151,7 +159,7 @@ impl Fitter {
         for _ in 0..ROUNDS {
             let variance = self.variance(system, &observed, &sky);
             laws.clear();
-            // B goes first, since it leaks into E whether or not it is purified.
+            // B goes first, since it leaks into E even when it is purified itself.
             for s in [1, 0] {
                 let rows = system.decoupling.rows(s * bins + self.fitted.start, count);
                 let other = (1 - s) * shells;
@@ -164,7 +172,7 @@ impl Fitter {
                     &self.templates[s],
                 )?;
                 let slope = law.slope.map_or(ASSUMED_SLOPE, |slope| slope.value);
-                let spectrum = binning.sample(|ell| (ell / self.pivot).powf(slope));
+                let spectrum = unit_law(&self.scaled_ell, slope);
                 sky.rows_mut(s * shells, shells)
                     .copy_from(&(law.amplitude.value.max(0.0) * spectrum));
                 laws.push(law);
@@ -234,6 +242,10 @@ impl Fitter {
             alike * deviation[row] * deviation[column] * self.overlap[(row % bins, column % bins)]
         })
     }
+}
+
+fn unit_law(scaled_ell: &DVector<f64>, slope: f64) -> DVector<f64> {
+    scaled_ell.map(|ell| if ell > 0.0 { ell.powf(slope) } else { 0.0 })
 }
 
 fn slope_at(step: f64) -> f64 {

@@ -13,7 +13,7 @@ mod grid;
 mod purify;
 
 pub use apodize::Apodization;
-pub use estimator::{Bandpowers, Estimator, Field, Setup};
+pub use estimator::{Bandpowers, Estimator, Field, Purify, Setup};
 pub use fit::{Fitter, Measured, PolarizedFit, PowerLaw};
 pub use fourier::{Fft2, Modes};
 pub use grid::{Grid, Mode};

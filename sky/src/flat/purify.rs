@@ -1,4 +1,5 @@
-//! Pure B modes (Smith 2006), which take no power from E at the edges of a mask.
+//! Pure modes (Smith 2006), which take no power from the other kind at the edges of a mask, and
+//! next to none from waves much longer than their own.
 
 use ndarray::{Array2, Zip};
 
@@ -27,7 +28,8 @@ impl Purifier {
         }
     }
 
-    /// Makes pure the `b` of the masked `q` and `u`, which are given here unmasked.
+    /// Makes pure the `b` of the masked `q` and `u`, which are given here unmasked. E is the B of
+    /// (−U, Q).
     pub fn purify(
         &self,
         fft: &Fft2,

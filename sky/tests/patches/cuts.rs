@@ -101,7 +101,8 @@ fn te_and_eb_have_the_signs_that_they_have_on_the_sphere() {
     let keep = Array2::from_elem((64, 64), true);
     let mask = Settings::default().apodization.mask(patch.grid(), keep.view()).unwrap();
     let bins = Bins::from_edges(vec![0.0, 40.0, 90.0, 150.0]).unwrap();
-    let setup = Setup { bins, temperature: true, polarization: true, purify_b: false };
+    let setup =
+        Setup { bins, temperature: true, polarization: true, purify: flat::Purify::Neither };
     let estimator = Estimator::new(patch.grid(), mask, setup, |_| [1.0; 2]).unwrap();
     let field = estimator.field(Some(t.view()), Some([q.view(), u.view()])).unwrap();
     let power = estimator.bandpowers(&field, &field);
@@ -125,13 +126,18 @@ fn weights_add_and_values_average() {
     let map = map.with_weight(Weight::UU, weights(1.0 / 3.0)).unwrap();
     let patch = patch(30.0, 20.0, 16, 60.0);
     let cut = average(&patch, &map);
+    let mut mean_excess = 0.0;
     for ((row, column), &weight) in cut.weight.indexed_iter() {
         let pixels = patch.grid().pixel_area()
             / patch.magnification(row, column)
             / grid.nside().pixel_area();
-        assert!((f64::from(weight) / (0.5 * pixels) - 1.0).abs() < 0.02);
+        // The two lattices beat against each other, so one pixel's share varies a little.
+        let excess = f64::from(weight) / (0.5 * pixels) - 1.0;
+        assert!(excess.abs() < 0.05, "{excess}");
+        mean_excess += excess / 256.0;
         assert!((cut.q[[row, column]].hypot(cut.u[[row, column]]) - 5.0).abs() < 1e-3);
     }
+    assert!(mean_excess.abs() < 2e-3, "{mean_excess}");
 }
 
 #[test]

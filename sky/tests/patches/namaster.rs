@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, ArrayView1};
 use sky::fits::Fits;
-use sky::flat::{Estimator, Grid, Setup};
+use sky::flat::{Estimator, Grid, Purify, Setup};
 use sky::spectra::{Bins, Pair};
 
 use crate::support::{python, read_table, required};
@@ -32,8 +32,8 @@ fn the_six_flat_benchmarks_are_reproduced() {
     let (t, q, u) = (-image(&maps, 0), image(&maps, 1), image(&maps, 2));
     let bins = Bins::from_edges((0..=25).map(|k| f64::from(2 + 20 * k)).collect()).unwrap();
 
-    for (name, purify_b) in [("np", false), ("yp", true)] {
-        let setup = Setup { bins: bins.clone(), temperature: true, polarization: true, purify_b };
+    for (name, purify) in [("np", Purify::Neither), ("yp", Purify::B)] {
+        let setup = Setup { bins: bins.clone(), temperature: true, polarization: true, purify };
         let estimator = Estimator::new(grid, image(&mask, 0), setup, |_| [1.0; 2]).unwrap();
         let field = estimator.field(Some(t.view()), Some([q.view(), u.view()])).unwrap();
         let measured = estimator.bandpowers(&field, &field);
@@ -56,7 +56,7 @@ fn the_six_flat_benchmarks_are_reproduced() {
 const FRESH_CASES: &str = r#"
 import numpy as np, pymaster as nmt
 rng = np.random.default_rng(3)
-for case, (ny, nx, dy, dx) in enumerate([(48, 64, 0.008, 0.007), (45, 50, 0.009, 0.009)]):
+for case, (ny, nx, dy, dx) in enumerate([(48, 64, 0.008, 0.007), (45, 50, 0.009, 0.009), (64, 48, 0.008, 0.008)]):
     ell = np.hypot(*np.meshgrid(2 * np.pi * np.fft.fftfreq(nx, dx), 2 * np.pi * np.fft.fftfreq(ny, dy)))
     red = lambda: np.fft.ifft2(np.fft.fft2(rng.normal(size=(ny, nx))) * 80 / (ell + 20)).real
     shared = red()
@@ -64,19 +64,19 @@ for case, (ny, nx, dy, dx) in enumerate([(48, 64, 0.008, 0.007), (45, 50, 0.009,
     second = first + np.array([red() for _ in range(3)])
     y, x = np.mgrid[:ny, :nx]
     keep = (x > 1) & (x < nx - 2) & (y > 0) & (y < ny - 1) & (x + 2 * y > 30) & (np.hypot(x - 33, y - 20) > 2)
-    mask = nmt.mask_apodization_flat(keep.astype(float), nx * dx, ny * dy, 3.0, ["C1", "C2"][case])
+    mask = nmt.mask_apodization_flat(keep.astype(float), nx * dx, ny * dy, 3.0, ["C1", "C2", "C1"][case])
     np.savetxt(f"maps{case}", np.concatenate([mask, *first, *second]))
     edges = np.arange(5.0, 306, 30)
     bins, ells = nmt.NmtBinFlat(edges[:-1], edges[1:]), np.arange(0, 1000, 0.25)
     beam = np.array([ells, np.exp(-((ells / 300) ** 2))])
-    for pure in [False, True]:
+    for pure in range(3):
         def fields(m):
             return (nmt.NmtFieldFlat(nx * dx, ny * dy, mask, [m[0]], beam=beam),
-                    nmt.NmtFieldFlat(nx * dx, ny * dy, mask, [m[1], m[2]], beam=beam, purify_b=pure))
+                    nmt.NmtFieldFlat(nx * dx, ny * dy, mask, [m[1], m[2]], beam=beam, purify_b=pure > 0, purify_e=pure > 1))
         (t1, p1), (t2, p2) = fields(first), fields(second)
         cl = lambda a, b: nmt.compute_full_master_flat(a, b, bins)
         tp, pp = (cl(t1, p2) + cl(t2, p1)) / 2, cl(p1, p2)
-        np.savetxt(f"cl{case}{int(pure)}", [cl(t1, t2)[0], pp[0], pp[3], *tp, (pp[1] + pp[2]) / 2])
+        np.savetxt(f"cl{case}{pure}", [cl(t1, t2)[0], pp[0], pp[3], *tp, (pp[1] + pp[2]) / 2])
 "#;
 
 #[test]
@@ -87,23 +87,29 @@ fn cross_spectra_with_a_beam_and_a_lopsided_mask_match_namaster() {
     let grids = [
         Grid { ny: 48, nx: 64, dy: 0.008, dx: 0.007 },
         Grid { ny: 45, nx: 50, dy: 0.009, dx: 0.009 },
+        Grid { ny: 64, nx: 48, dy: 0.008, dx: 0.008 },
     ];
     let bins = Bins::from_edges((0..=10).map(|k| f64::from(5 + 30 * k)).collect()).unwrap();
     for (case, grid) in grids.into_iter().enumerate() {
         let maps = read_table(&folder.path().join(format!("maps{case}")));
         let maps: Vec<_> = maps.axis_chunks_iter(ndarray::Axis(0), grid.ny).collect();
-        for purify_b in [false, true] {
-            let setup =
-                Setup { bins: bins.clone(), temperature: true, polarization: true, purify_b };
+        // NaMaster purifies as if pixels were square, so the oblong ones stay unpurified.
+        let choices = [Purify::Neither, Purify::B, Purify::Both].into_iter().enumerate();
+        for (pure, purify) in choices.take(if grid.dx == grid.dy { 3 } else { 1 }) {
+            let setup = Setup { bins: bins.clone(), temperature: true, polarization: true, purify };
             let beam = |mode: &sky::flat::Mode| [(-(mode.ell / 300.0).powi(2)).exp(); 2];
             let estimator = Estimator::new(grid, maps[0].to_owned(), setup, beam).unwrap();
             let [first, second] = [1, 4].map(|t| {
                 estimator.field(Some((-&maps[t]).view()), Some([maps[t + 1], maps[t + 2]])).unwrap()
             });
             let ours = estimator.bandpowers(&first, &second);
-            let theirs = read_table(&folder.path().join(format!("cl{case}{}", u8::from(purify_b))));
+            let theirs = read_table(&folder.path().join(format!("cl{case}{pure}")));
             for (pair, theirs) in Pair::ALL.into_iter().zip(theirs.rows()) {
-                assert_matches(&ours[&pair], theirs, &format!("{case} pure {purify_b} {pair}"));
+                assert_matches(
+                    &ours[&pair],
+                    theirs,
+                    &format!("case {case}, purify {purify:?}, {pair}"),
+                );
             }
         }
     }

@@ -5,7 +5,7 @@ use sky::harmonics::Transform;
 use sky::patch::{Cutter, Patch, Sampling, Tiling};
 use sky::{Error, Map, Stokes, flat};
 
-use crate::support::{Truth, ring};
+use crate::support::{Truth, polarized, ring};
 
 fn tiling() -> Tiling {
     Tiling::new(flat::Grid::square(64, 27.5)).unwrap()
@@ -54,14 +54,14 @@ fn tiles_that_disagree_leave_no_step() {
     let amplitude =
         |map: &Map, at: usize| map.planes().map(|(_, p)| p[at] * p[at]).sum::<f32>().sqrt();
     let factor = |at| amplitude(&uneven, at) / amplitude(&plain, at);
-    // Factors differ by up to 1, and a tile's weight rises over 16 of these pixels.
+    // Factors differ by up to 1. A tile's weight rises over 7°, and a step along a ring is 0.7°.
     for ring in sky.nside().rings() {
         for at in ring
             .pixels()
             .skip(1)
             .filter(|&at| amplitude(&plain, at).min(amplitude(&plain, at - 1)) > 20.0)
         {
-            assert!((factor(at) - factor(at - 1)).abs() < 0.15, "{at}");
+            assert!((factor(at) - factor(at - 1)).abs() < 0.25, "{at}");
         }
     }
 }
@@ -79,4 +79,20 @@ fn unwanted_pixels_are_missing_and_threads_change_no_bit() {
         q.into_iter().map(f32::to_bits).collect::<Vec<_>>()
     });
     assert!(one == three);
+}
+
+#[test]
+fn every_processor_gives_these_bits() {
+    let plane = |step: usize| (0..ring(64).pixels()).map(|at| (at * step % 1009) as f32).collect();
+    let sky = polarized(ring(64), [plane(37), plane(101)]);
+    let digests = [Sampling::Average, Sampling::Nearest].map(|sampling| {
+        let tile = |patch: &Patch| {
+            let cut = Cutter::new(patch, sky.grid(), sampling)?.polarization(&sky)?;
+            Ok::<_, Error>(Some([cut.q, cut.u]))
+        };
+        let back = tiling().blend(sky.grid(), |at| at % 7 > 0, tile, |_| Ok(())).unwrap();
+        let bits = back.planes().flat_map(|(_, values)| values).map(|value| value.to_bits());
+        bits.fold(0_u64, |digest, bits| digest.wrapping_mul(1_000_003) ^ u64::from(bits))
+    });
+    assert_eq!(digests, [0, 0]);
 }

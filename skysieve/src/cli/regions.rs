@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sky::flat::{Apodization, Grid};
+use sky::flat::{Apodization, Grid, Purify};
 use sky::harmonics::Beam;
 use sky::mask::Taper;
 use sky::patch::Centre;
@@ -55,9 +55,9 @@ pub struct Args {
     /// The taper's profile
     #[arg(long, value_name = "c1|c2|gaussian", default_value = "c2")]
     taper: Taper,
-    /// Do not purify B
+    /// Do not purify E and B
     #[arg(long)]
-    no_purify_b: bool,
+    no_purify: bool,
     /// Leave the HEALPix pixel window in, for maps that sample the sky instead of averaging it
     #[arg(long)]
     no_pixel_window: bool,
@@ -79,7 +79,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         multipoles: args.lmin..args.lmax,
         bin: args.bin,
         apodization: Apodization { taper: args.taper, border_degrees, hole_degrees: args.apodize },
-        purify_b: !args.no_purify_b,
+        purify: if args.no_purify { Purify::Neither } else { Purify::Both },
         pixel_window: !args.no_pixel_window,
     };
     let options = Options {
