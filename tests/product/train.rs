@@ -1,0 +1,152 @@
+//! `skysieve train`, on a telescope that the program has never heard of.
+
+use std::fs;
+
+use sky::fits::{Header, TableColumn, write_tables};
+use skysieve::train::{TrainOptions, train};
+use skysieve::{Error, Model, Progress};
+
+use crate::support::Scratch;
+
+const RECIPE: &str = r#"
+format = 1
+name = "trio-p"
+instrument = "trio.toml"
+seed = 5
+
+[pixel]
+signal = "polarization"
+target = { component = "cmb" }
+cmb = { rayleigh = 3 }
+spectra = { training = 4000, test = 4000 }
+noise = { nside = 4 }
+network = { form = "differences", hidden = [4], activation = "leaky_relu" }
+training = { steps = 60, batch = 1024, learning_rate = 0.003, validation = 500, validate_every = 20 }
+
+[[pixel.sky]]
+name = "all"
+
+[[pixel.sky.component]]
+name = "synchrotron"
+amplitude.rayleigh = 300
+spectrum.power = { ghz = 30, index = -3 }
+"#;
+
+/// The recipe and its instrument lie in a folder other than the working one.
+fn scratch(recipe: &str) -> Scratch {
+    let scratch = Scratch::new();
+    let band = |(name, ghz)| {
+        format!(
+            "[[band]]\nname = '{name}'\nghz = {ghz}\nfwhm_arcmin = 30\n\
+             sigma0 = {{ temperature_uk = 100, polarization_uk = 100 }}\n\
+             noise = {{ unit.uk_per_pixel.nside = 4, temperature = 1, polarization = 1 }}\n"
+        )
+    };
+    let bands = [("low", 30), ("mid", 70), ("high", 100)].map(band).concat();
+    fs::create_dir(scratch.path("mine")).unwrap();
+    fs::write(scratch.path("mine/trio.toml"), format!("name = 'trio'\n{bands}")).unwrap();
+    fs::write(scratch.path("mine/recipe.toml"), recipe).unwrap();
+    scratch
+}
+
+/// Every file of a folder, by name.
+fn contents(scratch: &Scratch, folder: &str) -> std::collections::BTreeMap<String, Vec<u8>> {
+    let read = |entry: fs::DirEntry| {
+        (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())
+    };
+    scratch.path(folder).read_dir().unwrap().map(|entry| read(entry.unwrap())).collect()
+}
+
+#[test]
+fn a_new_telescope_needs_only_toml() {
+    let scratch = scratch(RECIPE);
+    let report = scratch.json(["train", "mine/recipe.toml", "-o", "out"]);
+    let endings = ["-loss.csv", "-loss.png", "-statistics.csv", ".onnx", ".sieve"];
+    assert!(contents(&scratch, "out").into_keys().eq(endings.map(|end| format!("trio-p{end}"))));
+    // Least squares leaves 0.75 µK of this noise, under 300 µK of synchrotron.
+    let rms = report["residuals"][0]["rms_uk"].as_f64().unwrap();
+    assert!((0.7..0.8).contains(&rms), "{rms}");
+    assert!(report["relative_rms"].as_f64().unwrap() < 2e-3);
+
+    let model = Model::load(scratch.path("out/trio-p.sieve")).unwrap();
+    assert_eq!(model.card().unwrap().recipe, RECIPE);
+    assert_eq!(model.card().unwrap().separation().unwrap().bands[2].name, "high");
+    let mut cmb = [0.0; 2];
+    model.run(&[50.0, -20.0, 50.0, -20.0, 50.0, -20.0], &mut cmb).unwrap();
+    assert!((cmb[0] - 50.0).abs() < 0.2 && (cmb[1] + 20.0).abs() < 0.2, "{cmb:?}");
+}
+
+#[test]
+fn a_seed_repeats_exactly_on_any_number_of_threads() {
+    let scratch = scratch(RECIPE);
+    let files = |folder, option, value| {
+        scratch.json(["train", "mine/recipe.toml", "-o", folder, option, value]);
+        contents(&scratch, folder)
+    };
+    let one = files("one", "--threads", "1");
+    assert!(one == files("three", "--threads", "3"));
+    assert!(one == files("same", "--seed", "5"));
+    assert!(one["trio-p.onnx"] != files("other", "--seed", "18446744073709551615")["trio-p.onnx"]);
+}
+
+#[test]
+fn a_stopped_run_resumes_to_the_same_bytes() {
+    struct StopAt(usize);
+    impl Progress for StopAt {
+        fn step(&self, _: &str, done: usize, _: usize) -> skysieve::Result<()> {
+            if done == self.0 { Err(Error::Interrupted) } else { Ok(()) }
+        }
+    }
+    let scratch = scratch(RECIPE);
+    let (recipe, folder) = (scratch.path("mine/recipe.toml"), scratch.path("broken"));
+    let stopped = train(recipe, folder, &TrainOptions::default(), &StopAt(33));
+    assert!(matches!(stopped, Err(Error::Interrupted)));
+    assert!(contents(&scratch, "broken").into_keys().eq(["trio-p.checkpoint"]));
+
+    let command = ["train", "mine/recipe.toml", "-o", "broken"];
+    scratch.refuses([&command[..], &["--seed", "6"]].concat(), &["trio-p.checkpoint", "delete"]);
+    let partial = scratch.json([&command[..], &["--minutes", "1e-12"]].concat());
+    assert_eq!((&partial["steps"], &partial["finished"]), (&34.into(), &false.into()));
+    scratch.json(command);
+    scratch.json(["train", "mine/recipe.toml", "-o", "whole"]);
+    assert!(contents(&scratch, "broken") == contents(&scratch, "whole"));
+}
+
+#[test]
+fn noise_follows_the_counts_in_the_users_maps() {
+    let maps = "nside = 4, maps = { low = 'hits.fits', mid = 'hits.fits', HIGH = 'hits.fits' }";
+    let scratch = scratch(&RECIPE.replace("nside = 4", maps));
+    let grid =
+        sky::Grid::new(sky::Nside::new(4).unwrap(), sky::Ordering::Ring, sky::Frame::Galactic);
+    let planes = [("Q_POLARISATION", "uK", 0.5), ("U_POLARISATION", "uK", 0.5)];
+    let counts = [("QQ", "counts", 10_000.0), ("QU", "counts", 0.0), ("UU", "counts", 2500.0)];
+    let planes: Vec<_> = planes.iter().chain(&counts).map(|&(n, u, v)| (n, u, [v; 192])).collect();
+    let columns = planes.iter().map(|(name, unit, values)| TableColumn { name, unit, values });
+    let header = Header::healpix(grid.unwrap());
+    let table = sky::fits::Table { header, columns: columns.collect(), per_row: 1 };
+    write_tables(&scratch.path("mine/hits.fits"), &Header::new(), &[table]).unwrap();
+
+    // σ0 is 100 µK, so Q has 1 µK of noise and U has 2.
+    let report = scratch.json(["train", "mine/recipe.toml", "-o", "out"]);
+    let [q, u] = [0, 1].map(|at| report["residuals"][at]["rms_uk"].as_f64().unwrap());
+    assert!((0.7..0.8).contains(&q) && (1.4..1.6).contains(&u), "{q} {u}");
+}
+
+#[test]
+fn a_faulty_recipe_is_refused_and_leaves_nothing() {
+    for (right, wrong, words) in [
+        ("steps", "stpes", ["recipe.toml", "stpes"]),
+        ("trio.toml", "duo.toml", ["duo.toml", "built-in"]),
+        ("index = -3", "index = 300", ["recipe.toml", "indices"]),
+        ("power = { ghz = 30, index = -3 }", "bands = [1, 2]", ["recipe.toml", "has 3"]),
+        ("nside = 4", "nside = 4, maps.low = 'gone.fits'", ["gone.fits", "cannot be read"]),
+        ("[pixel]", "[pixel]\nbeam_arcmin = 20", ["recipe.toml", "only be smoothed"]),
+        ("0.003", "1e30", ["diverged", "learning_rate"]),
+    ] {
+        scratch(&RECIPE.replace(right, wrong))
+            .refuses(["train", "mine/recipe.toml", "-o", "out/deep"], &words);
+    }
+    let scratch = scratch(RECIPE);
+    scratch.refuses(["train", "wmap", "-o", "out"], &["wmap-t", "wmap-paper-spin"]);
+    scratch.refuses(["train", "mine/recipe.toml", "-o", "mine/trio.toml"], &["is a file"]);
+}
