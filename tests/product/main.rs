@@ -5,9 +5,13 @@ mod bad_input;
 mod bands;
 mod board;
 mod clean;
+<<<<<<< HEAD
 mod demo;
 #[cfg(feature = "train")]
 mod quantize;
+=======
+mod simulate;
+>>>>>>> acbce5d (Test the simulator against PySM, healpy and its own inputs)
 mod spectra;
 mod regions;
 mod support;

@@ -40,7 +40,7 @@ fn power(
 }
 
 fn mean(count: u64, sample: impl Fn(u64) -> f64) -> f64 {
-    (0..count).map(sample).sum::<f64>() / count as f64
+    crate::mean((0..count).map(sample))
 }
 
 fn beam_squared(fwhm_arcmin: f64, ell: f64) -> f64 {
