@@ -15,5 +15,7 @@ mod simulate;
 mod spectra;
 mod regions;
 mod support;
+#[cfg(feature = "train")]
+mod unets;
 mod usage;
 mod whole_maps;

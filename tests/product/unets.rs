@@ -1,0 +1,127 @@
+//! Training patch networks, and the built-in one.
+
+use std::fs;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use skysieve::{Model, builtin};
+use trainer::recipe::Recipe;
+
+use crate::support::Scratch;
+
+const RECIPE: &str = include_str!("../stored/tiny-unet.toml");
+const TRAIN: [&str; 4] = ["train", "recipe.toml", "-o", "out"];
+
+fn with_recipe(text: &str) -> Scratch {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("recipe.toml"), text).unwrap();
+    scratch
+}
+
+fn steps(count: usize) -> String {
+    RECIPE.replace("steps = 6", &format!("steps = {count}"))
+}
+
+#[test]
+fn a_stored_recipe_and_checkpoint_still_give_the_stored_network() {
+    let scratch = with_recipe(RECIPE);
+    fs::create_dir(scratch.path("out")).unwrap();
+    let checkpoint = include_bytes!("../stored/tiny-unet.checkpoint");
+    fs::write(scratch.path("out/tiny-unet.checkpoint"), checkpoint).unwrap();
+    let first = scratch.json(TRAIN);
+    let stored = trainer::onnx::import(include_bytes!("../stored/tiny-unet.onnx")).unwrap();
+    let written = fs::read(scratch.path("out/tiny-unet.onnx")).unwrap();
+    assert_eq!(trainer::onnx::import(&written).unwrap(), stored);
+    assert_eq!(fs::read(scratch.path("out/tiny-unet.checkpoint")).unwrap(), checkpoint);
+
+    fs::write(scratch.path("recipe.toml"), steps(8)).unwrap();
+    let longer = scratch.json(TRAIN);
+    assert_eq!([&first["steps"], &longer["steps"]], [6, 8]);
+}
+
+#[test]
+fn a_run_killed_again_and_again_ends_with_the_bytes_of_an_unbroken_one() {
+    let recipe = steps(60).replace("[2]", "[8, 8]") + "optimizer = \"muon\"\n";
+    let (whole, broken) = (with_recipe(&recipe), with_recipe(&recipe));
+    whole.json([&TRAIN[..], &["--threads", "1"]].concat());
+    let checkpoint = || fs::read(broken.path("out/tiny-unet.checkpoint")).ok();
+    for delay in 0..5 {
+        let (before, mut command) = (checkpoint(), broken.command(TRAIN));
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        while checkpoint() == before && child.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        std::thread::sleep(Duration::from_millis(delay));
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+    broken.json([&TRAIN[..], &["--threads", "3"]].concat());
+    for file in ["out/tiny-unet.sieve", "out/tiny-unet.onnx", "out/tiny-unet-loss.csv"] {
+        assert!(
+            fs::read(whole.path(file)).unwrap() == fs::read(broken.path(file)).unwrap(),
+            "{file}"
+        );
+    }
+}
+
+/// A `[[patch.sky]]` table for the maps that `simulate` wrote to `folder`.
+fn sky_table(folder: &str, validation: bool) -> String {
+    let band = |ghz| format!("bands.{ghz} = '{folder}/quijote_mfi_skymap_{ghz}ghz_64_dr1.fits'\n");
+    let bands: String = [11, 13, 17, 19].map(band).concat();
+    format!(
+        "[[patch.sky]]\ntruth = '{folder}/truth_synchrotron.fits'\nvalidation = {validation}\n{bands}"
+    )
+}
+
+#[test]
+fn a_network_learns_from_the_users_own_maps() {
+    let scratch = Scratch::new();
+    for seed in ["1", "2"] {
+        let sky = ["--nside", "64", "--stokes", "qu", "--no-fdec", "--seed", seed, "-o", seed];
+        scratch.json([&["simulate", "quijote"], &sky[..]].concat());
+    }
+    let base = steps(40).replace("ranges = ", "# ").replace("white_noise = ", "# ");
+    let base = base.replace("validation = 4", "validation = 32").replace("every = 2", "every = 20");
+    let good = base.clone() + &sky_table("1", false) + &sky_table("2", true);
+    let faults = [
+        (base + &sky_table("1", false), "validation = true"),
+        (good.replacen("bands.19", "# ", 1), "band 19"),
+        (good.replacen("bands.19", "bands.91", 1), "no band \"91\""),
+        (good.replace("target_beam_arcmin = 60", "target_beam_arcmin = 90"), "beam"),
+        (good.replace("2/truth", "3/truth"), "truth_synchrotron.fits"),
+    ];
+    for (recipe, words) in faults {
+        fs::write(scratch.path("recipe.toml"), recipe).unwrap();
+        scratch.refuses(TRAIN, &[words]);
+    }
+    fs::write(scratch.path("recipe.toml"), &good).unwrap();
+    let loss = scratch.json(TRAIN)["validation_loss"].as_f64().unwrap();
+    assert!(loss < 0.95, "untrained, the loss is 1; trained it is {loss}");
+
+    fs::write(scratch.path("recipe.toml"), good.replace("'2/", "'1/")).unwrap();
+    scratch.refuses(TRAIN, &["set of maps"]);
+}
+
+#[test]
+fn quijote_is_under_300_kb_and_came_from_the_built_in_recipe() {
+    assert!(builtin::find("quijote").unwrap().sieve.len() < 300_000);
+    let card = Model::load("quijote").unwrap().card().unwrap();
+    assert_eq!(card.recipe, Recipe::load(Path::new("quijote")).unwrap().text);
+    assert_eq!(card.training["finished"].as_bool(), Some(true));
+}
+
+#[test]
+fn quijote_scales_exactly_with_its_input() {
+    let model = Model::load("quijote").unwrap();
+    let problem = trainer::patch::Problem::new(&Recipe::load("quijote").unwrap()).unwrap();
+    let inputs =
+        trainer::fit::Source::samples(&problem, trainer::fit::Split::Validation, 0..1).inputs;
+    let [plain, faint, bright] = [1.0, 1.0 / 4096.0, 4096.0].map(|factor: f32| {
+        let mut outputs = vec![0.0; model.output().values()];
+        let scaled: Vec<f32> = inputs.iter().map(|value| value * factor).collect();
+        assert_eq!(model.run(&scaled, &mut outputs).unwrap(), 0);
+        outputs.iter().map(|value| value / factor).collect::<Vec<_>>()
+    });
+    assert!(plain == faint && plain == bright);
+}
