@@ -23,7 +23,17 @@ macro_rules! models {
 }
 
 /// Every built-in model.
-pub const ALL: &[Builtin] = models![];
+pub const ALL: &[Builtin] = models![
+    "wmap-t",
+    "wmap-p",
+    "wmap-synchrotron",
+    "wmap-dust",
+    "wmap-paper-2comp",
+    "wmap-paper-nn-temp",
+    "wmap-paper-removal",
+    "wmap-paper-spin",
+    "wmap-paper-steep",
+];
 
 /// The built-in model of this name, in any letter case.
 pub fn find(name: &str) -> Option<&'static Builtin> {

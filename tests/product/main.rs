@@ -5,16 +5,16 @@ mod bad_input;
 mod bands;
 mod board;
 mod clean;
-<<<<<<< HEAD
 mod demo;
+mod models;
 #[cfg(feature = "train")]
 mod quantize;
-=======
-mod simulate;
->>>>>>> acbce5d (Test the simulator against PySM, healpy and its own inputs)
-mod spectra;
 mod regions;
+mod simulate;
+mod spectra;
 mod support;
+#[cfg(feature = "train")]
+mod train;
 #[cfg(feature = "train")]
 mod unets;
 mod usage;
