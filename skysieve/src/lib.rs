@@ -20,6 +20,8 @@ pub mod quantize;
 pub mod regions;
 mod simulate;
 pub mod spectra;
+#[allow(dead_code)]
+pub mod study;
 pub mod table;
 #[cfg(feature = "train")]
 pub mod train;

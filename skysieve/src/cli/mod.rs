@@ -14,6 +14,7 @@ mod regions;
 mod run;
 mod simulate;
 mod spectra;
+mod study;
 #[cfg(feature = "train")]
 mod train;
 #[cfg(feature = "train")]
@@ -78,6 +79,7 @@ commands! {
     Spectra => spectra,
     Regions => regions,
     Simulate => simulate,
+    Study => study,
     Completions => completions,
 }
 
