@@ -1,14 +1,15 @@
-//! Full-sky bandpowers from map files: the work of `skysieve spectra`.
+//! Full-sky bandpowers from maps: the work of `skysieve spectra`.
 
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use sky::fits::{MapFile, ReadOptions};
+use sky::fits::ReadOptions;
 use sky::harmonics::{Beam, Spin};
 use sky::mask::{Mask, Taper};
 use sky::spectra::{Bandpowers, Estimator, Pair, Settings, Theory};
 use sky::{Map, Ordering, Stokes, Unit};
 
+use crate::clean::{BandMap, Input, Source};
 use crate::plot::{Figure, Plot};
 use crate::table::Table;
 use crate::{Error, Progress, Result, output};
@@ -23,9 +24,9 @@ const FAINT_POWER: f64 = 1e-4;
 
 /// How to measure. The default takes the whole sky and divides out the pixel window only.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// Mask files, which are multiplied.
-    pub masks: Vec<PathBuf>,
+pub struct Options<'a> {
+    /// Masks, which are multiplied.
+    pub masks: Vec<Source<'a>>,
     /// Cuts Galactic latitudes within this many degrees of the plane.
     pub cut_latitude: Option<f64>,
     /// Keeps only the declinations of QUIJOTE's analysis mask.
@@ -75,13 +76,14 @@ pub struct Spectra {
 
 /// Measures one map's spectra, or two maps' cross-spectra, and writes `table` and a plot beside it.
 pub fn run(
-    maps: &[PathBuf],
+    maps: &[Input],
     table: &Path,
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Spectra> {
     let plot = Figure::path_beside(table);
-    let files = maps.iter().chain(&options.masks).chain(&options.theory).map(PathBuf::as_path);
+    let sources = maps.iter().map(|map| &map.source).chain(&options.masks);
+    let files = sources.filter_map(Source::path).chain(options.theory.as_deref());
     let inputs: Vec<_> = files.chain(options.beams.iter().filter_map(Beam::path)).collect();
     output::check(table, &inputs)?;
     output::check(&plot, &inputs)?;
@@ -93,17 +95,17 @@ pub fn run(
 }
 
 /// Measures one map's spectra, or two maps' cross-spectra.
-pub fn measure(maps: &[PathBuf], options: &Options, progress: &dyn Progress) -> Result<Spectra> {
+pub fn measure(maps: &[Input], options: &Options, progress: &dyn Progress) -> Result<Spectra> {
     if !(1..=2).contains(&maps.len()) || options.beams.len() > maps.len() {
         return Err(Error::invalid("give one map or two, and at most one beam for each"));
     }
-    let read = maps.iter().map(|path| read(path, options, progress)).collect::<Result<Vec<_>>>()?;
+    let read = maps.iter().map(|map| read(map, options, progress)).collect::<Result<Vec<_>>>()?;
     let (first, second) = (read[0].grid(), read[read.len() - 1].grid());
     if first != second {
         let [first, second] =
             [first, second].map(|g| format!("nside {} ({})", g.nside(), g.frame()));
         let problem = format!("has {second}, and the other map {first}; give maps on one grid");
-        return Err(Error::file(&maps[1], problem));
+        return Err(Error::file(maps[1].label(), problem));
     }
 
     let lmax = options.lmax.unwrap_or(3 * first.nside().get() - 1);
@@ -144,17 +146,15 @@ pub fn measure(maps: &[PathBuf], options: &Options, progress: &dyn Progress) -> 
 }
 
 /// A map in RING order, without planes that hold no data.
-fn read(path: &Path, options: &Options, progress: &dyn Progress) -> Result<Map> {
+fn read(input: &Input, options: &Options, progress: &dyn Progress) -> Result<Map> {
+    let path = input.label();
     let note = |text: &str| progress.note(&format!("{}: {text}", path.display()));
-    let file = MapFile::open(path)?;
     let assumed =
         ReadOptions { unit: options.unit, ordering: options.ordering, ..Default::default() };
-    let planes = file.planes(&assumed)?;
-    planes.notes().iter().for_each(|text| note(text));
-    if let Some(fwhm) = file.beam_arcmin().filter(|&fwhm| fwhm > 0.0 && options.beams.is_empty()) {
+    let BandMap { mut map, beam_arcmin } = input.read(&assumed, progress)?;
+    if let Some(fwhm) = beam_arcmin.filter(|&fwhm| fwhm > 0.0 && options.beams.is_empty()) {
         note(&format!("its beam of {fwhm}′ is left in; --beam {fwhm} would divide it out"));
     }
-    let mut map = planes.to_map()?.into_ordering(Ordering::Ring)?;
     for stokes in Stokes::ALL {
         if map.plane(stokes).is_some_and(|plane| plane.iter().all(|value| value.is_nan())) {
             note(&format!("every pixel of {stokes} is missing"));
@@ -172,8 +172,8 @@ fn mask(maps: &[Map], options: &Options, progress: &dyn Progress) -> Result<(Mas
     let grid = maps[0].grid();
     let mut given = Mask::full(grid)?;
     let mut sharp = Mask::full(grid)?;
-    for path in &options.masks {
-        let mask = Mask::read(path, options.ordering)?;
+    for source in &options.masks {
+        let (mask, path) = (source.read_mask(options.ordering)?, source.mask_label());
         // A sharp mask stays one, although averaging it onto coarser pixels blurs its edge.
         let product = if mask.is_binary() { &mut sharp } else { &mut given };
         *product = product.product(&mask).map_err(|error| error.in_file(path))?;

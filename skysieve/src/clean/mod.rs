@@ -22,6 +22,7 @@ mod pixels;
 mod plausible;
 mod sample;
 mod summary;
+mod whole;
 
 use std::path::{Path, PathBuf};
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sky::flat::{Apodization, Grid, Purify};
+use sky::flat::{Apodization, Purify};
 use sky::harmonics::Beam;
 use sky::mask::Taper;
 use sky::patch::Centre;
@@ -11,6 +11,7 @@ use sky::{Ordering, Unit};
 
 use super::Context;
 use crate::Result;
+use crate::clean::{Input, Source};
 use crate::regions::{self, Options};
 
 /// Fit power laws to EE and BB in patches of sky
@@ -70,12 +71,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let usual = Settings::default();
-    let usual_side = 60.0 * (usual.grid.nx as f64 * usual.grid.dx).to_degrees();
-    let pixel = args.pixel.unwrap_or(usual_side / args.size as f64);
-    let border_degrees = usual.apodization.border_degrees * args.size as f64 * pixel / usual_side;
+    let usual = regions::settings(args.size, args.pixel);
+    let border_degrees = usual.apodization.border_degrees;
     let settings = Settings {
-        grid: Grid::square(args.size, pixel),
+        grid: usual.grid,
         multipoles: args.lmin..args.lmax,
         bin: args.bin,
         apodization: Apodization { taper: args.taper, border_degrees, hole_degrees: args.apodize },
@@ -85,12 +84,13 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let options = Options {
         centres: args.at,
         beam: args.beam.as_deref().map(Beam::from_argument).transpose()?,
-        masks: args.mask,
+        masks: args.mask.into_iter().map(Source::File).collect(),
         labels: args.labels,
         settings,
         unit: args.unit,
         ordering: args.ordering,
     };
-    let regions = regions::run(&args.maps, &args.output, &options, context)?;
+    let maps: Vec<_> = args.maps.into_iter().map(Input::file).collect();
+    let regions = regions::run(&maps, &args.output, &options, context)?;
     context.report(&regions, &regions)
 }

@@ -8,6 +8,7 @@ use sky::{Ordering, Unit};
 
 use super::Context;
 use crate::Result;
+use crate::clean::{Input, Source};
 use crate::plot::Figure;
 use crate::spectra::{self, Options};
 
@@ -67,7 +68,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let options = Options {
-        masks: args.mask,
+        masks: args.mask.into_iter().map(Source::File).collect(),
         cut_latitude: args.cut_latitude,
         quijote_footprint: args.quijote_footprint,
         apodize: args.apodize,
@@ -82,7 +83,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         unit: args.unit,
         ordering: args.ordering,
     };
-    let measured = spectra::run(&args.maps, &args.output, &options, context)?;
+    let maps: Vec<_> = args.maps.into_iter().map(Input::file).collect();
+    let measured = spectra::run(&maps, &args.output, &options, context)?;
     let names: Vec<_> = measured.bandpowers.spectra.keys().map(ToString::to_string).collect();
     let text = format!(
         "{} in {} bins of {}, on {:.1}% of the sky: {} and {}",

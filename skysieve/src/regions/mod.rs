@@ -8,15 +8,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rayon::prelude::*;
 use serde::Serialize;
-use sky::fits::{MapFile, ReadOptions};
-use sky::flat::PolarizedFit;
+use sky::fits::ReadOptions;
+use sky::flat::{Grid, PolarizedFit};
 use sky::harmonics::Beam;
-use sky::mask::Mask;
 use sky::patch::Centre;
 use sky::region::{Region, Settings};
 use sky::{Map, Ordering, Stokes, Unit};
 
 pub use self::labels::Labels;
+use crate::clean::{BandMap, Input, Source};
 use crate::plot::Figure;
 use crate::{Error, Progress, Result, output};
 
@@ -53,13 +53,13 @@ pub const SITES: [Site; 12] = {
 
 /// Where and how to fit, and what to assume of files that do not say.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct Options<'a> {
     /// Galactic centres; [`SITES`] if there are none.
     pub centres: Vec<Centre>,
     /// The beam to divide out; by default the one that the files state.
     pub beam: Option<Beam>,
-    /// Mask files. A pixel is kept where all of them are at least a half.
-    pub masks: Vec<PathBuf>,
+    /// Masks. A pixel is kept where all of them are at least a half.
+    pub masks: Vec<Source<'a>>,
     /// A map of whole numbers. Each patch keeps only the pixels labelled like its centre.
     pub labels: Option<PathBuf>,
     /// The patch, its taper and the multipoles.
@@ -68,6 +68,17 @@ pub struct Options {
     pub unit: Option<Unit>,
     /// The ordering of files that state none.
     pub ordering: Option<Ordering>,
+}
+
+/// The default settings on a patch of `size` pixels a side, by default as wide as the usual one.
+/// The border's taper keeps its share of the side.
+pub fn settings(size: usize, pixel_arcmin: Option<f64>) -> Settings {
+    let mut settings = Settings::default();
+    let usual_side = 60.0 * (settings.grid.nx as f64 * settings.grid.dx).to_degrees();
+    let pixel = pixel_arcmin.unwrap_or(usual_side / size as f64);
+    settings.grid = Grid::square(size, pixel);
+    settings.apodization.border_degrees *= size as f64 * pixel / usual_side;
+    settings
 }
 
 /// One patch's result.
@@ -91,13 +102,14 @@ pub struct Regions {
 
 /// Fits one map's spectra, or two maps' cross-spectra, and writes `table` and a plot beside it.
 pub fn run(
-    maps: &[PathBuf],
+    maps: &[Input],
     table: &Path,
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Regions> {
     let plot = Figure::path_beside(table);
-    let files = maps.iter().chain(&options.masks).chain(&options.labels).map(PathBuf::as_path);
+    let sources = maps.iter().map(|map| &map.source).chain(&options.masks);
+    let files = sources.filter_map(Source::path).chain(options.labels.as_deref());
     let inputs: Vec<_> = files.chain(options.beam.as_ref().and_then(Beam::path)).collect();
     output::check(table, &inputs)?;
     output::check(&plot, &inputs)?;
@@ -108,28 +120,27 @@ pub fn run(
 }
 
 /// Reads one map or two, and fits them.
-pub fn measure(paths: &[PathBuf], options: &Options, progress: &dyn Progress) -> Result<Regions> {
-    if !(1..=2).contains(&paths.len()) {
+pub fn measure(inputs: &[Input], options: &Options, progress: &dyn Progress) -> Result<Regions> {
+    if !(1..=2).contains(&inputs.len()) {
         return Err(Error::invalid("give one map, or two for their cross-spectra"));
     }
-    let files = paths.iter().map(MapFile::open).collect::<Result<Vec<_>, _>>()?;
-    let mut maps =
-        files.iter().map(|file| read(file, options, progress)).collect::<Result<Vec<_>>>()?;
+    let (mut maps, beams): (Vec<_>, Vec<_>) =
+        inputs.iter().map(|input| read(input, options, progress)).collect::<Result<_>>()?;
     let grid = maps[0].grid();
     if let Some(other) = maps.get(1).map(Map::grid).filter(|&other| other != grid) {
         let [first, second] = [grid, other].map(|g| format!("nside {} ({})", g.nside(), g.frame()));
         let problem = format!("has {second}, and the other map {first}; give maps on one grid");
-        return Err(Error::file(&paths[1], problem));
+        return Err(Error::file(inputs[1].label(), problem));
     }
-    for path in &options.masks {
-        let mask =
-            Mask::read(path, options.ordering)?.fitted_to(grid).map_err(|e| e.in_file(path))?;
+    for source in &options.masks {
+        let mask = source.read_mask(options.ordering)?.fitted_to(grid);
+        let mask = mask.map_err(|error| error.in_file(source.mask_label()))?;
         let cut: Vec<_> = mask.values().iter().map(|&weight| weight < 0.5).collect();
         maps[0].blank(&cut);
     }
     let labels =
         options.labels.as_ref().map(|path| Labels::read(path, options.ordering, grid.frame()));
-    let beam = options.beam.clone().map_or_else(|| stated_beam(&files, progress), Ok)?;
+    let beam = options.beam.clone().map_or_else(|| stated_beam(inputs, &beams, progress), Ok)?;
     if maps.len() == 1 {
         progress
             .note("one map's spectra include its noise; two halves of the data would cancel it");
@@ -195,12 +206,12 @@ impl Job<'_> {
 }
 
 /// Q and U in RING order, with exact zeros taken as unobserved: some surveys blank with them.
-fn read(file: &MapFile, options: &Options, progress: &dyn Progress) -> Result<Map> {
-    let note = |text: &str| progress.note(&format!("{}: {text}", file.path().display()));
+/// The stated beam comes with them.
+fn read(input: &Input, options: &Options, progress: &dyn Progress) -> Result<(Map, Option<f64>)> {
+    let note = |text: &str| progress.note(&format!("{}: {text}", input.label().display()));
     let (stokes, unit, ordering) = (vec![Stokes::Q, Stokes::U], options.unit, options.ordering);
-    let planes = file.planes(&ReadOptions { stokes, unit, ordering, ..Default::default() })?;
-    planes.notes().iter().for_each(|text| note(text));
-    let mut map = planes.to_map()?.into_ordering(Ordering::Ring)?;
+    let assumed = ReadOptions { stokes, unit, ordering, ..Default::default() };
+    let BandMap { mut map, beam_arcmin } = input.read(&assumed, progress)?;
     let (q, u) = (map.require(Stokes::Q)?, map.require(Stokes::U)?);
     let blank: Vec<_> = q.iter().zip(u).map(|(&q, &u)| q == 0.0 && u == 0.0).collect();
     let count = blank.iter().filter(|&&blank| blank).count();
@@ -208,19 +219,19 @@ fn read(file: &MapFile, options: &Options, progress: &dyn Progress) -> Result<Ma
         note(&format!("{count} pixels where Q and U are both zero are taken as unobserved"));
         map.blank(&blank);
     }
-    Ok(map)
+    Ok((map, beam_arcmin))
 }
 
-/// The Gaussian whose square is the product of the beams that the files state.
-fn stated_beam(files: &[MapFile], progress: &dyn Progress) -> Result<Beam> {
-    let stated: Vec<_> = files.iter().filter_map(MapFile::beam_arcmin).collect();
+/// The Gaussian whose square is the product of the beams that the maps state.
+fn stated_beam(inputs: &[Input], beams: &[Option<f64>], progress: &dyn Progress) -> Result<Beam> {
+    let stated: Vec<_> = beams.iter().flatten().copied().collect();
     if stated.is_empty() {
         progress.note("no beam is stated, so none is divided out; --beam 60 would take out 1°");
         return Ok(Beam::default());
     }
-    if let Some(silent) = files.iter().find(|file| file.beam_arcmin().is_none()) {
+    if let Some(silent) = beams.iter().position(Option::is_none) {
         return Err(Error::file(
-            silent.path(),
+            inputs[silent].label(),
             "states no beam, unlike the other map; give --beam",
         ));
     }
