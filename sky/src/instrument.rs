@@ -83,8 +83,7 @@ impl Instrument {
             let problem = format!("is no file and no built-in instrument; those are {known}");
             return Err(Error::file(path, problem));
         }
-        let text = std::fs::read_to_string(path).map_err(|cause| Error::read(path, cause))?;
-        Self::from_toml(&text).map_err(|error| error.in_file(path))
+        Self::from_toml(&crate::text::read(path)?).map_err(|error| error.in_file(path))
     }
 
     /// Reads and checks a description.

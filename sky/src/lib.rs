@@ -1,11 +1,9 @@
 //! HEALPix maps, FITS files, harmonics, simulation and power spectra of the microwave sky.
 
-pub mod flat;
-pub mod simulate;
-
 pub mod channels;
 mod error;
 pub mod fits;
+pub mod flat;
 mod frames;
 pub mod harmonics;
 pub mod healpix;
@@ -16,8 +14,10 @@ pub mod output;
 pub mod patch;
 pub mod region;
 mod resample;
+pub mod simulate;
 pub mod spectra;
 mod table;
+pub mod text;
 pub mod units;
 
 pub use error::{Error, Result};

@@ -34,8 +34,11 @@ impl Overlap {
 
     fn find(self, pixel: usize, sources: &mut Vec<usize>) {
         let (from, to) = (self.from.pixels(), self.to.pixels());
+        if from == to {
+            return sources.push(pixel);
+        }
         if self.from.get().is_power_of_two() && self.to.get().is_power_of_two() {
-            let first = ring_to_nested(self.to, pixel) * from / to;
+            let first = (ring_to_nested(self.to, pixel) as u64 * from as u64 / to as u64) as usize;
             let nested = first..first + from.div_ceil(to);
             return sources.extend(nested.map(|pixel| nested_to_ring(self.from, pixel)));
         }
@@ -71,7 +74,11 @@ struct Centres {
 
 impl Centres {
     fn new(nside: Nside) -> Self {
-        let rings = nside.rings().map(|ring| (ring, Complex::cis(ring.theta() / 2.0))).collect();
+        let half_theta = |ring: Ring| {
+            let (sin, cos) = libm::sincos(ring.theta() / 2.0);
+            (ring, Complex::new(cos, sin))
+        };
+        let rings = nside.rings().map(half_theta).collect();
         Self { nside, rings }
     }
 
@@ -85,7 +92,7 @@ impl Centres {
 /// The rotation that carries (Q, U) along the great circle from one centre to another.
 fn transport(from: (Complex, f64), to: (Complex, f64)) -> Matrix2<f64> {
     // By Napier's analogies, the basis turns by twice the argument of `half`.
-    let (sin, cos) = ((from.1 - to.1) / 2.0).sin_cos();
+    let (sin, cos) = libm::sincos((from.1 - to.1) / 2.0);
     let half = Complex::new(cos * (from.0 * to.0.conj()).re, sin * (from.0 * to.0).re);
     let turn = (half * half / half.norm_sqr()).powu(2);
     Matrix2::new(turn.re, -turn.im, turn.im, turn.re)

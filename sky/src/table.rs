@@ -1,13 +1,10 @@
 //! Tables by multipole, such as beams and spectra, as programs and spreadsheets save them.
 
-use std::io::Read;
 use std::path::Path;
 
 use crate::fits::Fits;
 use crate::{Error, Result};
 
-/// Ten times a spectrum file of twenty columns up to ℓ = 20,000.
-const MAX_BYTES: u64 = 64 << 20;
 const MAX_COLUMNS: usize = 256;
 
 const MULTIPOLE: &[&str] = &["l", "ell", "ℓ", "multipole", "leff"];
@@ -24,18 +21,9 @@ pub(crate) struct Table {
 
 impl Table {
     pub fn read(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|cause| Error::read(path, cause))?;
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(Error::file(path, "is over 64 MiB; give a table with a row for each ℓ"));
-        }
-        let table = if bytes.starts_with(b"SIMPLE  =") {
-            Self::from_fits(&Fits::open(path)?)
-        } else {
-            Self::parse(&String::from_utf8_lossy(&bytes))
-        };
+        let text = crate::text::read(path)?;
+        let is_fits = text.starts_with("SIMPLE  =");
+        let table = if is_fits { Self::from_fits(&Fits::open(path)?) } else { Self::parse(&text) };
         table.map_err(|error| error.in_file(path))
     }
 
@@ -67,7 +55,7 @@ impl Table {
 
     /// Columns without any number, such as notes, are left out.
     pub fn parse(text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = text.replace("\r\n", "\n");
         let (mut preamble, mut columns, mut rows) = (Vec::new(), Vec::<TextColumn>::new(), 0);
         for (line_number, line) in (1..).zip(text.split(['\n', '\r'])) {
             let cells = cells(line.split('#').next().unwrap_or_default());
@@ -236,7 +224,7 @@ mod tests {
     fn a_table_reads_the_same_however_it_was_saved() {
         for text in [
             "# l b_l\n0 1\n1 0.5\n",
-            "\u{feff}L,B_L\r\n0,1\r\n\r\n1,0.5",
+            "L,B_L\r\n0,1\r\n\r\n1,0.5",
             "9 year beam of K1\n\nl;b_l;\n0;1,0;\n;;\n1;0,5;\n",
             "l\tb_l [1]\r0\t1\r1\t0,5\r",
             "\"l\",\"b_l\"\n\"0\",\"1\"\n\"1\",\"0,5\"\n",

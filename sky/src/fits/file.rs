@@ -48,9 +48,17 @@ struct Layout {
 impl Fits {
     /// Reads and checks all headers.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::open_checked(path.as_ref(), |_, _| Ok(()))
+    }
+
+    /// Shows `check` each header of a gzip file or a pipe, with the length of its longest numeric
+    /// column, before any of its data is unpacked.
+    pub(super) fn open_checked(
+        path: &Path,
+        check: impl FnMut(&Header, usize) -> Result<()>,
+    ) -> Result<Self> {
         let mut source = Source::open(path)?;
-        let units = scan(&mut source).map_err(|error| error.in_file(path))?;
+        let units = scan(&mut source, check).map_err(|error| error.in_file(path))?;
         source.finish()?;
         let source = Arc::new(source);
         let hdu = |(header, layout)| Hdu { header, layout, source: source.clone() };
@@ -58,7 +66,10 @@ impl Fits {
     }
 }
 
-fn scan(source: &mut Source) -> Result<Vec<(Header, Layout)>> {
+fn scan(
+    source: &mut Source,
+    mut check: impl FnMut(&Header, usize) -> Result<()>,
+) -> Result<Vec<(Header, Layout)>> {
     if !starts_with(source, 0, b"SIMPLE  ")? {
         let cause = if source.len() == 0 { "is empty" } else { "is not a FITS file" };
         return Err(Error::invalid(format!("{cause}; give a FITS file, plain or gzip")));
@@ -72,6 +83,11 @@ fn scan(source: &mut Source) -> Result<Vec<(Header, Layout)>> {
         let start = offset + blocks.len() as u64;
         let header = Header::parse(blocks)?;
         let layout = Layout::new(&header, start)?;
+        if source.is_packed() {
+            let cells = layout.columns.iter().filter(|column| column.is_numeric());
+            let repeat = cells.map(|column| column.repeat).max().unwrap_or(0);
+            check(&header, layout.rows.saturating_mul(repeat))?;
+        }
         if !source.reaches(layout.end)? {
             return Err(truncated(source, layout.end));
         }

@@ -25,7 +25,19 @@ impl MapFile {
     /// Opens the file's first table, or an image with one axis.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::new(Fits::open(path)?).map_err(|error| error.in_file(path))
+        let mut stated = None;
+        let fits = Fits::open_checked(path, |header, values| {
+            stated = header.count("NSIDE").or(stated);
+            let pixels = Nside::new(stated.unwrap_or(Nside::MAX))?.pixels();
+            // A small table, such as a beam, may be longer than a coarse map beside it.
+            if values > pixels.max(1 << 24) {
+                return Err(Error::invalid(format!(
+                    "promises {values} values, more than the {pixels} pixels of its sky; copy it again"
+                )));
+            }
+            Ok(())
+        });
+        Self::new(fits?).map_err(|error| error.in_file(path))
     }
 
     fn new(fits: Fits) -> Result<Self> {

@@ -45,6 +45,11 @@ impl Source {
         &self.path
     }
 
+    /// Whether reaching further means unpacking.
+    pub fn is_packed(&self) -> bool {
+        self.unread.is_some()
+    }
+
     /// The bytes known so far.
     pub fn len(&self) -> u64 {
         self.len

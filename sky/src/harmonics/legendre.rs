@@ -8,7 +8,8 @@
 //! ```
 //!
 //! A field's part that is even about the equator is a sum over the p_k, and its odd part is x times
-//! another. Rings lie across the vector lanes.
+//! another. Rings lie across the vector lanes. Products are always fused, so that every processor
+//! gives the same bits.
 
 use std::f64::consts::PI;
 
@@ -23,6 +24,10 @@ pub(super) type Parts = [f64; 4];
 
 /// Functions below 2^NEGLIGIBLE add nothing, even once divided by sin²θ beside a pole.
 const NEGLIGIBLE: f64 = -75.0;
+/// The size, 2^120, at which functions on their way up are scaled down.
+const LARGE: f64 = (1u128 << 120) as f64;
+/// Sums over rings are formed as on vectors of this many lanes, whatever the processor has.
+const SUM_LANES: usize = 8;
 
 /// ε_ℓ of x·λ_ℓ = ε_{ℓ+1}·λ_{ℓ+1} + ε_ℓ·λ_{ℓ−1}, for ℓ = m, m + 1, ..., m + count − 1.
 fn epsilons(m: usize, count: usize) -> Vec<f64> {
@@ -63,7 +68,7 @@ impl Order {
             steps.push([a, -a * (e[j + 1] * e[j + 1] + e[j] * e[j])]);
         }
         let square: f64 = (1..=m + 1).map(|k| (2 * k + 1) as f64 / (2 * k) as f64).product();
-        let log2_start = 0.5 * (square * (2 * m + 2) as f64 / (4.0 * PI)).log2();
+        let log2_start = 0.5 * libm::log2(square * (2 * m + 2) as f64 / (4.0 * PI));
         Self { m, log2_start, steps, alphas, epsilons: e }
     }
 
@@ -156,14 +161,14 @@ impl<S: Simd> Lanes<S> {
     #[inline(always)]
     fn advance(&mut self, simd: S, steps: &[[f64; 2]; 2]) -> [S::f64s; 2] {
         let first = self.current;
-        self.previous = simd.mul_add_e_f64s(self.factor(simd, steps[0]), first, self.previous);
-        self.current = simd.mul_add_e_f64s(self.factor(simd, steps[1]), self.previous, first);
+        self.previous = simd.mul_add_f64s(self.factor(simd, steps[0]), first, self.previous);
+        self.current = simd.mul_add_f64s(self.factor(simd, steps[1]), self.previous, first);
         [first, self.previous]
     }
 
     #[inline(always)]
     fn factor(&self, simd: S, [a, b]: [f64; 2]) -> S::f64s {
-        simd.mul_add_e_f64s(simd.splat_f64s(a), self.cos_squared, simd.splat_f64s(b))
+        simd.mul_add_f64s(simd.splat_f64s(a), self.cos_squared, simd.splat_f64s(b))
     }
 
     #[inline(always)]
@@ -187,13 +192,14 @@ struct Started<S: Simd> {
 }
 
 impl<S: Simd> Started<S> {
+    /// Idle vectors bring the count up to a `multiple`.
     #[inline(always)]
-    fn new(simd: S, order: &Order, block: &Block) -> Self {
+    fn new(simd: S, order: &Order, block: &Block, multiple: usize) -> Self {
         let first_ring = block.mmax.partition_point(|&mmax| mmax < order.m);
         let zero = simd.splat_f64s(0.0);
         let idle = Lanes { cos_squared: zero, previous: zero, current: zero, parts: [zero; 4] };
         let count = (block.pairs.len() - first_ring).div_ceil(S::F64_LANES);
-        let mut lanes: Vec<Lanes<S>> = Vec::with_capacity(count + 1);
+        let mut lanes: Vec<Lanes<S>> = Vec::with_capacity(count + multiple);
         let cosines = block.cos_squared[first_ring..].chunks(S::F64_LANES);
         for (cos_squared, ratios) in cosines.zip(block.sin_ratio[first_ring..].chunks(S::F64_LANES))
         {
@@ -216,31 +222,31 @@ impl<S: Simd> Started<S> {
         // The true functions are those in `lanes` times 2^exponent.
         let last = block.pairs.len() - 1;
         let leader = (last - first_ring) % S::F64_LANES;
-        let mut exponent = order.log2_start + order.m as f64 * block.pairs[last].sin.log2();
-        let mut threshold = (NEGLIGIBLE - exponent).exp2();
+        let mut exponent = order.log2_start + order.m as f64 * libm::log2(block.pairs[last].sin);
+        let mut threshold = libm::exp2(NEGLIGIBLE - exponent);
         let mut first_term = 0;
         for steps in order.steps.as_chunks().0 {
             let size = as_floats(&mut lanes[count - 1].current)[leader].abs();
             if size > threshold {
                 break;
             }
-            if size > 2f64.powi(200) {
+            if size > LARGE {
                 for lane in &mut lanes {
-                    lane.rescale(simd, 2f64.powi(-200));
+                    lane.rescale(simd, 1.0 / LARGE);
                 }
-                exponent += 200.0;
-                threshold = (NEGLIGIBLE - exponent).exp2();
+                exponent += 120.0;
+                threshold = libm::exp2(NEGLIGIBLE - exponent);
             }
             for lane in &mut lanes {
                 lane.advance(simd, steps);
             }
             first_term += 2;
         }
-        let scale = exponent.exp2();
+        let scale = libm::exp2(exponent);
         for lane in &mut lanes {
             lane.rescale(simd, scale);
         }
-        lanes.resize(count.next_multiple_of(2), idle);
+        lanes.resize(count.next_multiple_of(multiple), idle);
         Self { lanes, first_ring, first_term }
     }
 }
@@ -259,7 +265,7 @@ impl WithSimd for Synthesis<'_> {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
         let Started { mut lanes, first_ring, first_term } =
-            Started::new(simd, self.order, self.block);
+            Started::new(simd, self.order, self.block, 2);
         let steps = self.order.steps[first_term..].as_chunks::<2>().0;
         let terms = self.terms[first_term..].as_chunks::<2>().0;
         // Two vectors of rings fill sixteen registers and hide the recurrence's latency.
@@ -269,14 +275,13 @@ impl WithSimd for Synthesis<'_> {
                 for (&step, terms) in steps.iter().zip(terms) {
                     for (part, &term) in terms.iter().enumerate() {
                         let term = simd.splat_f64s(term);
-                        left.parts[part] =
-                            simd.mul_add_e_f64s(term, left.current, left.parts[part]);
+                        left.parts[part] = simd.mul_add_f64s(term, left.current, left.parts[part]);
                         right.parts[part] =
-                            simd.mul_add_e_f64s(term, right.current, right.parts[part]);
+                            simd.mul_add_f64s(term, right.current, right.parts[part]);
                     }
                     for lane in [&mut left, &mut right] {
                         let factor = lane.factor(simd, step);
-                        let next = simd.mul_add_e_f64s(factor, lane.current, lane.previous);
+                        let next = simd.mul_add_f64s(factor, lane.current, lane.previous);
                         (lane.previous, lane.current) = (lane.current, next);
                     }
                 }
@@ -305,8 +310,9 @@ impl WithSimd for Analysis<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
+        let ways = SUM_LANES / S::F64_LANES;
         let Started { mut lanes, first_ring, first_term } =
-            Started::new(simd, self.order, self.block);
+            Started::new(simd, self.order, self.block, ways);
         let stride = self.block.stride();
         for ring in 0..self.block.pairs.len() - first_ring {
             let values = self.table[(first_ring + ring) * stride + self.order.m];
@@ -316,17 +322,27 @@ impl WithSimd for Analysis<'_> {
         }
         let steps = self.order.steps[first_term..].as_chunks::<2>().0;
         for (&steps, terms) in steps.iter().zip(self.terms[first_term..].as_chunks_mut::<2>().0) {
-            let mut sums = [[S::f64s::zeroed(); 4]; 2];
-            for lane in &mut lanes {
-                let functions = lane.advance(simd, &steps);
-                for (sums, function) in sums.iter_mut().zip(functions) {
-                    for (sum, part) in sums.iter_mut().zip(lane.parts) {
-                        *sum = simd.mul_add_e_f64s(function, part, *sum);
+            let mut sums = [[S::f64s::zeroed(); 8]; SUM_LANES];
+            for (way, sums) in sums[..ways].iter_mut().enumerate() {
+                for group in lanes.chunks_exact_mut(ways) {
+                    let functions = group[way].advance(simd, &steps);
+                    for (sums, function) in sums.as_chunks_mut::<4>().0.iter_mut().zip(functions) {
+                        for (sum, part) in sums.iter_mut().zip(group[way].parts) {
+                            *sum = simd.mul_add_f64s(function, part, *sum);
+                        }
                     }
                 }
             }
-            for (term, sum) in terms.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
-                *term += simd.reduce_sum_f64s(*sum);
+            for (at, term) in terms.as_flattened_mut().iter_mut().enumerate() {
+                // The upper half is added to the lower, as `reduce_sum_f64s` goes on to do.
+                let mut half = ways / 2;
+                while half > 0 {
+                    for way in 0..half {
+                        sums[way][at] = simd.add_f64s(sums[way][at], sums[way + half][at]);
+                    }
+                    half /= 2;
+                }
+                *term += simd.reduce_sum_f64s(sums[0][at]);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod alm;
 mod beam;
+mod fft;
 mod legendre;
 mod pixel_window;
 mod rings;

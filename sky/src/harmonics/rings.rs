@@ -1,12 +1,12 @@
 //! The Fourier half of a transform: between the pixels of a ring and its orders m.
 
-use std::f64::consts::PI;
-use std::sync::{Arc, OnceLock};
+use std::array::from_fn;
 
-use rustfft::{Fft, FftPlanner};
+use pulp::Arch;
 
-use super::Complex;
+use super::fft::{Fft, Quad, Scratch, clockwise, one_by_one};
 use super::legendre::Parts;
+use super::{Complex, Spin};
 use crate::Nside;
 use crate::healpix::Ring;
 
@@ -43,97 +43,144 @@ impl RingPair {
     pub fn mmax(&self, lmax: usize) -> usize {
         // Past the turning point the functions die off like an Airy function of this width.
         let turning_point = lmax as f64 * self.sin;
-        lmax.min((turning_point + 12.0 * turning_point.cbrt() + 8.0) as usize)
+        lmax.min((turning_point + 12.0 * libm::cbrt(turning_point) + 8.0) as usize)
     }
 
-    /// `scale`·exp(imφ₀) for m = 0, 1, 2, ..., where φ₀ is the longitude of the first pixel.
-    fn phases(&self, scale: f64, count: usize, phases: &mut Vec<Complex>) {
-        const RUN: usize = 32;
-        phases.clear();
-        if !self.shifted {
-            return phases.resize(count, scale.into());
+    /// sin^s θ.
+    pub fn sin_power(&self, spin: Spin) -> f64 {
+        [1.0, self.sin, self.sin * self.sin][spin.value()]
+    }
+
+    /// exp(−imφ) at the ring's first four pixels.
+    fn phase(&self, m: usize) -> Quad {
+        let half_steps = |pixel: usize| m * (2 * pixel + usize::from(self.shifted));
+        Quad::new(from_fn(|pixel| clockwise(half_steps(pixel) as f64 / self.len as f64)))
+    }
+}
+
+/// The orders m = 0, 1, 2, ... of a ring.
+struct Orders {
+    m: usize,
+    quads: usize,
+    /// m modulo `quads`.
+    bin: usize,
+    phase: Quad,
+    step: Quad,
+    /// The phase at the last multiple of `LEAP`, from which rounding errors grow afresh.
+    anchor: Quad,
+    leap: Quad,
+}
+
+impl Orders {
+    const LEAP: usize = 64;
+
+    #[inline(always)]
+    fn new(pair: &RingPair, scale: f64) -> Self {
+        let (phase, step, leap) =
+            (Quad::splat(scale.into()), pair.phase(1), pair.phase(Self::LEAP));
+        Self { m: 0, quads: pair.len / 4, bin: 0, phase, step, anchor: phase, leap }
+    }
+
+    /// The next order's Fourier bins of +m and −m, and `scale` times its [`RingPair::phase`].
+    #[inline(always)]
+    fn advance(&mut self) -> (usize, usize, Quad) {
+        let current = (self.bin, if self.bin == 0 { 0 } else { self.quads - self.bin }, self.phase);
+        self.m += 1;
+        self.bin = if self.bin + 1 == self.quads { 0 } else { self.bin + 1 };
+        if self.m.is_multiple_of(Self::LEAP) {
+            self.anchor = self.anchor * self.leap;
+            self.phase = self.anchor;
+        } else {
+            self.phase = self.phase * self.step;
         }
-        let turn = |m: usize| Complex::cis(PI * m as f64 / self.len as f64);
-        let fine: [Complex; RUN] = std::array::from_fn(turn);
-        for start in (0..count).step_by(RUN) {
-            let coarse = turn(start) * scale;
-            phases.extend(fine.iter().map(|step| coarse * step));
-        }
+        current
     }
 }
 
 /// One thread's buffers. Both rings of a pair go through one complex transform: their sum as its
-/// real part and their difference as its imaginary part.
-#[derive(Default)]
-pub(super) struct RingFft {
+/// real part and their difference as its imaginary part. Every fourth pixel makes one of its four
+/// sequences, which the phases of each order join.
+pub(super) struct RingFft<'a> {
     pub north: Vec<f64>,
     pub south: Vec<f64>,
-    packed: Vec<Complex>,
-    scratch: Vec<Complex>,
-    phases: Vec<Complex>,
+    fft: &'a Fft,
+    arch: Arch,
+    packed: Vec<Quad>,
+    scratch: Scratch,
 }
 
-impl RingFft {
-    /// From the pixels in `north` and `south` to `orders`, times `scale`.
-    pub fn analyze(&mut self, pair: &RingPair, scale: f64, orders: &mut [Parts]) {
-        let pixels = self.north.iter().zip(&self.south);
-        self.packed.clear();
-        self.packed.extend(pixels.map(|(n, s)| Complex::new(n + s, (n - s) * pair.cos)));
-        self.transform();
-        pair.phases(0.5 * scale, orders.len(), &mut self.phases);
-        for ((parts, phase), (up, down)) in orders.iter_mut().zip(&self.phases).zip(aliases(pair)) {
-            let (up, down) = (self.packed[up], self.packed[down].conj());
-            let (even, odd) = ((up + down) * phase.conj(), (up - down) * phase.conj());
-            *parts = [even.re, even.im, odd.im, -odd.re];
-        }
+impl<'a> RingFft<'a> {
+    pub fn new(fft: &'a Fft, arch: Arch) -> Self {
+        let (north, south, packed, scratch) = Default::default();
+        Self { north, south, fft, arch, packed, scratch }
     }
 
-    /// From `orders`, times `scale`, to the northern and southern pixel at each longitude.
-    pub fn synthesize(
-        &mut self,
-        pair: &RingPair,
-        scale: f64,
-        orders: &[Parts],
-    ) -> impl Iterator<Item = (f64, f64)> + Clone {
-        self.packed.clear();
-        self.packed.resize(pair.len, Complex::ZERO);
-        pair.phases(scale, orders.len(), &mut self.phases);
-        // Order zero is its own conjugate, and would count twice.
-        self.phases[0] *= 0.5;
-        for ((parts, phase), (up, down)) in orders.iter().zip(&self.phases).zip(aliases(pair)) {
-            let even = Complex::new(parts[0], parts[1]) * phase;
-            let odd = Complex::new(parts[2], parts[3]) * phase;
-            self.packed[down] += Complex::new(even.re - odd.im, even.im + odd.re);
-            self.packed[up] += Complex::new(even.re + odd.im, odd.re - even.im);
-        }
+    /// From the pixels in `north` and `south` to `row`, an entry for each order, times `scale`.
+    pub fn analyze(&mut self, pair: &RingPair, scale: f64, row: &mut [Parts]) {
+        self.packed.resize(pair.len / 4, Quad::default());
+        self.arch.dispatch(
+            #[inline(always)]
+            || {
+                let pixels =
+                    self.north.as_chunks::<4>().0.iter().zip(self.south.as_chunks::<4>().0);
+                let cos = pair.cos;
+                for (quad, (&n, &s)) in one_by_one(self.packed.iter_mut().zip(pixels)) {
+                    quad.re = from_fn(|at| n[at] + s[at]);
+                    quad.im = from_fn(|at| (n[at] - s[at]) * cos);
+                }
+            },
+        );
         self.transform();
+        self.arch.dispatch(
+            #[inline(always)]
+            || {
+                let (mut orders, packed) = (Orders::new(pair, 0.5 * scale), &self.packed[..]);
+                for parts in row {
+                    let (up, down, phase) = orders.advance();
+                    let (up, down) = (packed[up], packed[down].conj());
+                    let (even, odd) = (((up + down) * phase).sum(), ((up - down) * phase).sum());
+                    *parts = [even.re, even.im, odd.im, -odd.re];
+                }
+            },
+        );
+    }
+
+    /// From `row`, times `scale`, to the pixels in `north` and `south`.
+    pub fn synthesize(&mut self, pair: &RingPair, scale: f64, row: &[Parts]) {
+        self.packed.clear();
+        self.packed.resize(pair.len / 4, Quad::default());
+        self.arch.dispatch(
+            #[inline(always)]
+            || {
+                let (mut orders, packed) = (Orders::new(pair, scale), &mut self.packed[..]);
+                // Order zero is its own conjugate, and counts once.
+                orders.advance();
+                packed[0] = Quad::splat(Complex::new(row[0][0], row[0][2]) * scale);
+                for &[even_re, even_im, odd_re, odd_im] in &row[1..] {
+                    let (up, down, phase) = orders.advance();
+                    let positive = Complex::new(even_re - odd_im, even_im + odd_re);
+                    let negative = Complex::new(even_re + odd_im, odd_re - even_im);
+                    packed[down] = packed[down] + Quad::splat(positive) * phase.conj();
+                    packed[up] = packed[up] + Quad::splat(negative) * phase;
+                }
+            },
+        );
+        self.transform();
+        self.north.resize(pair.len, 0.0);
+        self.south.resize(pair.len, 0.0);
+        let pixels =
+            self.north.as_chunks_mut::<4>().0.iter_mut().zip(self.south.as_chunks_mut::<4>().0);
         let cos = pair.cos;
-        self.packed.iter().map(move |value| (value.re + cos * value.im, value.re - cos * value.im))
+        for (&Quad { re, im }, (north, south)) in one_by_one(self.packed.iter().zip(pixels)) {
+            *north = from_fn(|at| re[at] + cos * im[at]);
+            *south = from_fn(|at| re[at] - cos * im[at]);
+        }
     }
 
     fn transform(&mut self) {
-        let plan = plan(self.packed.len());
-        self.scratch.resize(plan.get_inplace_scratch_len(), Complex::ZERO);
-        plan.process_with_scratch(&mut self.packed, &mut self.scratch);
-    }
-}
-
-/// The Fourier bins of +m and −m, for m = 0, 1, 2, ...
-fn aliases(pair: &RingPair) -> impl Iterator<Item = (usize, usize)> {
-    let len = pair.len;
-    (0..len).cycle().map(move |up| (up, if up == 0 { 0 } else { len - up }))
-}
-
-/// The forward transform of a ring. Plans are kept for the rings of nside 1024 and for equatorial
-/// ones; keeping those of larger polar caps would hold hundreds of megabytes.
-fn plan(len: usize) -> Arc<dyn Fft<f64>> {
-    const KEPT: usize = 1024;
-    static PLANS: [OnceLock<Arc<dyn Fft<f64>>>; KEPT + 64] = [const { OnceLock::new() }; KEPT + 64];
-    // A shared planner builds on what it planned before, which would tie rounding to thread timing.
-    let fresh = || FftPlanner::new().plan_fft_forward(len);
-    match len / 4 {
-        quarter @ ..KEPT => PLANS[quarter].get_or_init(fresh).clone(),
-        _ if len.is_power_of_two() => PLANS[KEPT + len.ilog2() as usize].get_or_init(fresh).clone(),
-        _ => fresh(),
+        self.arch.dispatch(
+            #[inline(always)]
+            || self.fft.forward(&mut self.packed, &mut self.scratch),
+        );
     }
 }

@@ -10,6 +10,8 @@ const NEGLIGIBLE: f64 = 1e-7;
 const FAINT: f64 = 1e-3;
 /// Sidelobes put a measured beam a little under a wider Gaussian. More gain than this is sharpening.
 const MAX_GAIN: f64 = 1.2;
+/// The least share of the beam by which a lone pixel in a gap is divided.
+const LEAST_SHARE: f32 = 1e-4;
 
 /// The choices of a [`Smoothing`] that have defaults.
 #[derive(Clone, Copy, Debug)]
@@ -20,24 +22,27 @@ pub struct SmoothingOptions {
     pub iterations: usize,
     /// The result's resolution, if not the map's. The result has that resolution's pixel window.
     pub nside: Option<Nside>,
+    /// Whether missing pixels count as zero, as in HEALPix, which dims the map beside a gap. By
+    /// default each value is the mean of the pixels that are there.
+    pub gaps_as_zero: bool,
 }
 
 impl Default for SmoothingOptions {
     fn default() -> Self {
-        Self { lmax: None, iterations: 3, nside: None }
+        Self { lmax: None, iterations: 3, nside: None, gaps_as_zero: false }
     }
 }
 
 /// A filter from one beam to a wider one, prepared for any number of maps.
 ///
-/// Q and U are filtered as a spin-2 field. Missing pixels count as zero, as in HEALPix, and stay
-/// missing. Weights are dropped, because the result's noise is correlated between pixels.
+/// Q and U are filtered as a spin-2 field. Missing pixels stay missing and do not spread. Weights
+/// are dropped, because the result's noise is correlated between pixels.
 pub struct Smoothing {
     analysis: Transform,
     synthesis: Transform,
     /// For spin 0 and spin 2; none if the filter changes nothing.
     factors: Option<[Vec<f64>; 2]>,
-    iterations: usize,
+    options: SmoothingOptions,
 }
 
 impl Smoothing {
@@ -78,7 +83,7 @@ impl Smoothing {
             analysis: Transform::new(nside, lmax),
             synthesis: Transform::new(output, lmax),
             factors: (from != to || nside != output || options.lmax.is_some()).then_some(factors),
-            iterations: options.iterations,
+            options,
         })
     }
 
@@ -93,29 +98,48 @@ impl Smoothing {
         let ring = map.in_ring_order()?;
         let mut out = Map::new(Grid::new(output, Ordering::Ring, map.grid().frame())?);
         if let Some(t) = ring.plane(Stokes::T) {
-            let mut alm = self.analysis.analyze(t, self.iterations);
-            alm.filter(|ell| scalar[ell]);
-            out = out.with(Stokes::T, self.with_gaps(self.synthesis.synthesize(&alm), &[t]))?;
+            let [t] = self.with_gaps([self.filter_scalar(t, scalar)], [t], scalar);
+            out = out.with(Stokes::T, t)?;
         }
         if let Some([q, u]) = ring.polarization()? {
-            let mut modes = self.analysis.analyze_polarization(q, u, self.iterations);
+            let mut modes = self.analysis.analyze_polarization(q, u, self.options.iterations);
             modes.iter_mut().for_each(|alm| alm.filter(|ell| tensor[ell]));
             let planes = self.synthesis.synthesize_polarization(&modes[0], &modes[1]);
-            let [q, u] = planes.map(|plane| self.with_gaps(plane, &[q, u]));
+            let [q, u] = self.with_gaps(planes, [q, u], scalar);
             out = out.with(Stokes::Q, q)?.with(Stokes::U, u)?;
         }
         out.into_ordering(map.grid().ordering())
     }
 
-    /// Marks as missing each pixel that overlaps a missing one of `inputs`.
-    fn with_gaps(&self, plane: Vec<f32>, inputs: &[&[f32]]) -> Vec<f32> {
-        if inputs.iter().all(|input| input.iter().all(|value| value.is_finite())) {
-            return plane;
+    fn filter_scalar(&self, plane: &[f32], factors: &[f64]) -> Vec<f32> {
+        let mut alm = self.analysis.analyze(plane, self.options.iterations);
+        alm.filter(|ell| factors[ell]);
+        self.synthesis.synthesize(&alm)
+    }
+
+    /// Makes up for the gaps of `inputs`, and marks as missing each pixel that overlaps one.
+    fn with_gaps<const N: usize>(
+        &self,
+        planes: [Vec<f32>; N],
+        inputs: [&[f32]; N],
+        factors: &[f64],
+    ) -> [Vec<f32>; N] {
+        let is_seen = |pixel: usize| inputs.iter().all(|input| input[pixel].is_finite());
+        let pixels = 0..inputs[0].len();
+        if pixels.clone().all(is_seen) {
+            return planes;
         }
-        Overlap::new(self.analysis.nside(), self.synthesis.nside()).map(|pixel, sources| {
-            let whole = |input: &&[f32]| sources.iter().all(|&source| input[source].is_finite());
-            if inputs.iter().all(whole) { plane[pixel] } else { f32::NAN }
-        })
+        let shares = (!self.options.gaps_as_zero).then(|| {
+            let seen = pixels.map(|pixel| f32::from(is_seen(pixel)) / factors[0] as f32);
+            self.filter_scalar(&seen.collect::<Vec<_>>(), factors)
+        });
+        let overlap = Overlap::new(self.analysis.nside(), self.synthesis.nside());
+        let divisors = overlap.map(|pixel, sources| match &shares {
+            _ if !sources.iter().copied().all(is_seen) => f32::NAN,
+            Some(shares) => shares[pixel].max(LEAST_SHARE),
+            None => 1.0,
+        });
+        planes.map(|plane| plane.into_iter().zip(&divisors).map(|(value, by)| value / by).collect())
     }
 }
 

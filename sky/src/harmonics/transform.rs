@@ -3,6 +3,7 @@
 use pulp::Arch;
 use rayon::prelude::*;
 
+use super::fft::Fft;
 use super::legendre::{Analysis, Block, Order, Parts, Synthesis};
 use super::rings::{RingFft, RingPair};
 use super::{Alm, Spin, spin};
@@ -36,13 +37,15 @@ pub(crate) type Source<'a> = &'a (dyn Fn(usize, &mut [f64]) + Sync);
 
 /// Transforms between maps of one nside, in RING order, and multipoles up to one `lmax`.
 ///
-/// Conventions are HEALPix's (COSMO). Pixels that are not finite count as zero. Results do not
-/// depend on the number of threads. A map of the wrong length is a panic.
+/// Conventions are HEALPix's (COSMO). Pixels that are not finite count as zero. Results are the
+/// same bits on any processor and any number of threads. A map of the wrong length is a panic.
 pub struct Transform {
     nside: Nside,
     lmax: usize,
     pairs: Vec<RingPair>,
     orders: Vec<Order>,
+    fft: Fft,
+    arch: Arch,
 }
 
 impl Transform {
@@ -50,7 +53,8 @@ impl Transform {
     pub fn new(nside: Nside, lmax: usize) -> Self {
         // Spin 2 draws on scalar functions two multipoles further up.
         let orders = (0..lmax + 1).into_par_iter().map(|m| Order::new(m, lmax + 2)).collect();
-        Self { nside, lmax, pairs: RingPair::all(nside), orders }
+        let (pairs, fft) = (RingPair::all(nside), Fft::new(nside.get()));
+        Self { nside, lmax, pairs, orders, fft, arch: Arch::new() }
     }
 
     /// The highest multipole.
@@ -164,7 +168,8 @@ impl Transform {
         for block in &self.blocks(ANALYSIS_BLOCK) {
             table.resize(block.pairs.len() * block.stride(), [0.0; 4]);
             let rings = table.par_chunks_mut(block.stride()).zip(block.pairs).zip(&block.mmax);
-            rings.with_min_len(8).for_each_init(RingFft::default, |fft, ((row, pair), &mmax)| {
+            let buffers = || RingFft::new(&self.fft, self.arch);
+            rings.with_min_len(8).for_each_init(buffers, |fft, ((row, pair), &mmax)| {
                 fft.north.resize(pair.len, 0.0);
                 fft.south.resize(pair.len, 0.0);
                 map(pair.north, &mut fft.north);
@@ -172,11 +177,11 @@ impl Transform {
                     Some(start) => map(start, &mut fft.south),
                     None => fft.south.fill(0.0),
                 }
-                fft.analyze(pair, area / pair.sin.powi(spin as i32), &mut row[..=mmax]);
+                fft.analyze(pair, area / pair.sin_power(spin), &mut row[..=mmax]);
             });
             let orders = terms[..block.orders()].par_iter_mut().zip(&self.orders);
             orders.with_max_len(16).for_each(|(terms, order)| {
-                Arch::new().dispatch(Analysis { order, block, table: &table, terms });
+                self.arch.dispatch(Analysis { order, block, table: &table, terms });
             });
         }
         terms
@@ -196,18 +201,19 @@ impl Transform {
             let rings: Vec<_> = rings.collect();
             jobs.push((block, rings));
         }
-        let buffers = || (RingFft::default(), Vec::new());
+        let buffers = || (RingFft::new(&self.fft, self.arch), Vec::new());
         jobs.into_par_iter().for_each_init(buffers, |(fft, table), (block, rings)| {
             table.resize(block.pairs.len() * block.stride(), [0.0; 4]);
             for (order, terms) in self.orders[..block.orders()].iter().zip(terms) {
-                Arch::new().dispatch(Synthesis { order, block: &block, terms, table });
+                self.arch.dispatch(Synthesis { order, block: &block, terms, table });
             }
             for (ring, (north, south)) in rings.into_iter().enumerate() {
                 let pair = &block.pairs[ring];
                 let row = &table[ring * block.stride()..][..=block.mmax[ring]];
-                let values = fft.synthesize(pair, pair.sin.powi(-(spin as i32)), row);
-                north.iter_mut().zip(values.clone()).for_each(|(to, v)| *to = T::nearest(v.0));
-                south.iter_mut().zip(values).for_each(|(to, v)| *to = T::nearest(v.1));
+                fft.synthesize(pair, 1.0 / pair.sin_power(spin), row);
+                for (ring, values) in [(north, &fft.north), (south, &fft.south)] {
+                    ring.iter_mut().zip(values).for_each(|(to, &value)| *to = T::nearest(value));
+                }
             }
         });
         map
@@ -218,5 +224,23 @@ fn residual(map: Source, fitted: &[f64]) -> impl Fn(usize, &mut [f64]) + Sync {
     move |start, run| {
         map(start, run);
         run.iter_mut().zip(&fitted[start..]).for_each(|(value, fitted)| *value -= fitted);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_vector_width_gives_the_same_bits() {
+        let nside = Nside::new(40).unwrap();
+        let map: Vec<f64> = (0..nside.pixels()).map(|at| (at * at % 101) as f64 - 50.0).collect();
+        let modes = |arch| {
+            Transform { arch, ..Transform::new(nside, 119) }.analyze_polarization(&map, &map, 1)
+        };
+        let expected = modes(Arch::Scalar);
+        assert!(modes(Arch::new()) == expected);
+        #[cfg(target_arch = "x86_64")]
+        assert!(pulp::x86::V3::try_new().is_none_or(|avx2| modes(Arch::V3(avx2)) == expected));
     }
 }

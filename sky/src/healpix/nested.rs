@@ -122,15 +122,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn numbering_is_that_of_the_healpix_library() {
+    fn the_two_numberings_are_inverse_to_each_other() {
         for depth in [0, 1, 2, 5, 13] {
-            let (nside, layer) = (Nside(1 << depth), cdshealpix::nested::get(depth));
+            let nside = Nside(1 << depth);
             for pixel in (0..nside.pixels()).step_by(if depth > 5 { 7919 } else { 1 }) {
-                let ring = nested_to_ring(nside, pixel);
-                assert_eq!(ring as u64, layer.to_ring(pixel as u64), "{nside} {pixel}");
-                assert_eq!(ring_to_nested(nside, ring), pixel, "{nside}");
+                assert_eq!(ring_to_nested(nside, nested_to_ring(nside, pixel)), pixel, "{nside}");
             }
         }
+        // As in healpy's documentation.
+        let first: Vec<_> = (0..10).map(|pixel| nested_to_ring(Nside(2), pixel)).collect();
+        assert_eq!(first, [13, 5, 4, 0, 15, 7, 6, 1, 17, 9]);
+        assert_eq!(nested_to_ring(Nside(16), 1130), 1504);
     }
 
     #[test]

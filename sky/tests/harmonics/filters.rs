@@ -29,7 +29,7 @@ fn map_error(got: &Map, expected: &Map) -> f64 {
 #[test]
 #[ignore = "needs SKYSIEVE_DATA"]
 fn the_w_map_is_smoothed_as_healpix_does() {
-    let options = SmoothingOptions { lmax: Some(64), ..Default::default() };
+    let options = SmoothingOptions { lmax: Some(64), gaps_as_zero: true, ..Default::default() };
     let smoothing = Smoothing::new(nside(32), &Beam::default(), &gaussian(600.0), options).unwrap();
     let name = "wmap_band_iqumap_r9_7yr_W_v4_udgraded32";
     for (folder, suffix) in [("wmap/maps_7yr_n32", ""), ("fits_zoo/healpy_tests", "_masked")] {
@@ -46,7 +46,7 @@ fn the_w_map_is_smoothed_as_healpix_does() {
 }
 
 #[test]
-fn a_missing_pixel_stays_missing_and_does_not_spread() {
+fn a_missing_pixel_stays_missing_and_neither_spreads_nor_dims_its_neighbours() {
     for bad in [f32::NAN, f32::INFINITY] {
         let mut ones = vec![1.0; 3072];
         ones[1500] = bad;
@@ -54,8 +54,20 @@ fn a_missing_pixel_stays_missing_and_does_not_spread() {
         let smoothed = smooth(&map, &gaussian(600.0)).unwrap();
         let t = smoothed.plane(Stokes::T).unwrap();
         assert!(smoothed.missing() == 1 && t[1500].is_nan());
-        assert!(t.iter().all(|value| value.is_nan() || (0.85..1.01).contains(value)));
+        assert!(t.iter().all(|value| value.is_nan() || (value - 1.0).abs() < 1e-5));
     }
+}
+
+#[test]
+fn polarization_keeps_its_size_up_to_the_edge_of_a_footprint() {
+    let mut map = uniform_over_the_pole(32);
+    let whole = smooth(&map, &gaussian(300.0)).unwrap();
+    map.blank(&(0..12_288).map(|pixel| map.grid().vector(pixel)[0] < 0.0).collect::<Vec<_>>());
+    let half = smooth(&map, &gaussian(300.0)).unwrap();
+    assert_eq!(half.missing(), map.missing());
+    let pixels = half.planes().zip(whole.planes()).flat_map(|((_, a), (_, b))| a.iter().zip(b));
+    // With the gap counted as zero, the edge would be off by 0.3.
+    assert_below(pixels.map(|(a, b)| f64::from((a - b).abs())).fold(0.0, f64::max), 0.04, "edge");
 }
 
 #[test]

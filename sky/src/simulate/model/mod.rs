@@ -89,7 +89,7 @@ impl SkyModel {
         if !path.exists() {
             return Err(Error::file(path, format!("is no file, and {known}")));
         }
-        let text = std::fs::read_to_string(path).map_err(|cause| Error::read(path, cause))?;
+        let text = crate::text::read(path)?;
         let mut model = Self::from_toml(&text).map_err(|error| error.in_file(path))?;
         let path = std::path::absolute(path).map_err(|cause| Error::read(path, cause))?;
         for file in model.files_mut() {

@@ -109,7 +109,8 @@ impl<'a> Sky<'a> {
         }
         let Simulator { native, smoothed, settings, .. } = self.simulator;
         // Iterating cannot improve the analysis of white noise, which no lmax holds.
-        let options = SmoothingOptions { iterations: 0, ..SmoothingOptions::default() };
+        let options =
+            SmoothingOptions { iterations: 0, gaps_as_zero: true, ..SmoothingOptions::default() };
         let smoothing = |beam| Smoothing::new(settings.nside, &native[band], beam, options);
         let smoothing = smoothed.as_ref().map(smoothing).transpose()?;
         let smooth = |noise| match &smoothing {
