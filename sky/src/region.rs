@@ -113,6 +113,32 @@ impl Settings {
 pub struct Region {
     cutter: Cutter,
     fitter: Fitter,
+    pixels: Pixels,
+}
+
+/// What the two pixelizations do to the sky.
+struct Pixels {
+    /// How much the projection widens the mean pixel.
+    stretch: f64,
+    /// The HEALPix window at each multipole.
+    healpix: Vec<f64>,
+}
+
+impl Pixels {
+    fn grid(&self, plane: flat::Grid) -> flat::Grid {
+        flat::Grid { dx: plane.dx / self.stretch, dy: plane.dy / self.stretch, ..plane }
+    }
+
+    fn window(&self, cutter: &Cutter, mode: &Mode) -> f64 {
+        let on_plane = Mode { lx: mode.lx / self.stretch, ly: mode.ly / self.stretch, ..*mode };
+        let healpix = self.healpix.get(multipole(mode).round() as usize).copied().unwrap_or(0.0);
+        healpix * cutter.window(&on_plane)
+    }
+}
+
+/// The multipole of a mode in a patch of the sphere.
+pub fn multipole(mode: &Mode) -> f64 {
+    (mode.ell - WAVENUMBER_EXCESS).max(0.0)
 }
 
 /// What planning a region found.
@@ -168,17 +194,27 @@ impl Region {
         let stretched =
             |((row, column), power): (_, &f64)| power * patch.magnification(row, column).sqrt();
         let stretch = power.indexed_iter().map(stretched).sum::<f64>() / power.sum();
-        let plane = settings.grid;
-        let grid = flat::Grid { dx: plane.dx / stretch, dy: plane.dy / stretch, ..plane };
-        let healpix = pixel_window(nside, (2.0 * grid.nyquist()) as usize, Spin::Two);
+        let reach = (2.0 * stretch * settings.grid.nyquist()) as usize;
+        let healpix = match settings.pixel_window {
+            true => pixel_window(nside, reach, Spin::Two),
+            false => vec![1.0; reach + 1],
+        };
+        let pixels = Pixels { stretch, healpix };
+        let grid = pixels.grid(settings.grid);
         let fitter = settings.fitter_on(grid, mask, bins, WAVENUMBER_EXCESS, |mode| {
-            let ell = (mode.ell - WAVENUMBER_EXCESS).max(0.0);
-            let on_plane = Mode { lx: mode.lx / stretch, ly: mode.ly / stretch, ..*mode };
-            let healpix = healpix.get(ell.round() as usize).copied().unwrap_or(0.0);
-            let healpix = if settings.pixel_window { healpix } else { 1.0 };
-            beam.at(ell, Spin::Two) * healpix * cutter.window(&on_plane)
+            beam.at(multipole(mode), Spin::Two) * pixels.window(&cutter, mode)
         })?;
-        Ok(Plan { observed, region: Some(Self { cutter, fitter }) })
+        Ok(Plan { observed, region: Some(Self { cutter, fitter, pixels }) })
+    }
+
+    /// The patch's grid with the mean pixel's true size, on which spectra are measured.
+    pub fn grid(&self) -> flat::Grid {
+        self.pixels.grid(self.cutter.patch().grid())
+    }
+
+    /// The factor by which the map's pixels and the cut multiply a mode of that grid.
+    pub fn window(&self, mode: &Mode) -> f64 {
+        self.pixels.window(&self.cutter, mode)
     }
 
     /// The cut.

@@ -14,13 +14,16 @@ use super::convolve::Convolver;
 use super::coupling::Kernel;
 use super::estimator::System;
 use super::{Estimator, Field};
+use crate::spectra::Pair;
 use crate::{Error, Result};
 
 /// The slopes that are searched, and the step between those that are tabulated.
 const SLOPES: Range<f64> = -8.0..3.0;
 const SLOPE_STEP: f64 = 0.05;
 /// The slope at which an amplitude is given when the data do not fix one.
-const ASSUMED_SLOPE: f64 = -3.0;
+pub const ASSUMED_SLOPE: f64 = -3.0;
+/// Its place among the tabulated slopes.
+const ASSUMED_STEP: usize = ((ASSUMED_SLOPE - SLOPES.start) / SLOPE_STEP + 0.5) as usize;
 /// Rounds of fitting and reweighting. The first has only the data to take its weights from.
 const ROUNDS: usize = 4;
 
@@ -169,7 +172,7 @@ impl Fitter {
                     &data,
                     &leaked,
                     rows * &variance * rows.transpose(),
-                    &self.templates[s],
+                    (&self.templates[s], ASSUMED_STEP),
                 )?;
                 let slope = law.slope.map_or(ASSUMED_SLOPE, |slope| slope.value);
                 let spectrum = unit_law(&self.scaled_ell, slope);
@@ -184,9 +187,42 @@ impl Fitter {
             value: b.value / e.value,
             error: b.error.hypot(e.error * b.value / e.value) / e.value,
         });
-        let edges = &binning.bins.edges()[self.fitted.start..=self.fitted.end];
-        let ell = edges.windows(2).map(|pair| 0.5 * (pair[0] + pair[1])).collect();
-        Ok(PolarizedFit { ell, ee, bb, ratio })
+        Ok(PolarizedFit { ell: self.multipoles(), ee, bb, ratio })
+    }
+
+    /// The middle of each bin that is fitted.
+    pub fn multipoles(&self) -> Vec<f64> {
+        let edges = &self.estimator.bins().edges()[self.fitted.start..=self.fitted.end];
+        edges.windows(2).map(|pair| 0.5 * (pair[0] + pair[1])).collect()
+    }
+
+    /// The decoupled EE and then BB of two fields, in the bins that are fitted.
+    pub fn bandpowers(&self, first: &Field, second: &Field) -> Result<Vec<f64>> {
+        let all = self.estimator.bandpowers(first, second);
+        let fitted = |pair| Ok(&all.get(&pair).ok_or_else(no_polarization)?[self.fitted.clone()]);
+        Ok([fitted(Pair::EE)?, fitted(Pair::BB)?].concat())
+    }
+
+    /// The mean bandpowers of EE or of BB, if it alone is a power law of unit amplitude.
+    ///
+    /// # Panics
+    /// For any other `pair`, as does [`Self::law`].
+    pub fn template(&self, pair: Pair, slope: f64) -> Vec<f64> {
+        let (s, shells) = (side(pair), self.scaled_ell.len());
+        let sky = unit_law(&self.scaled_ell, slope);
+        (self.response[s].columns(s * shells, shells) * sky).data.into()
+    }
+
+    /// Fits bandpowers of EE or of BB whose errors are known and independent. Given a `slope`, it
+    /// fits the amplitude alone.
+    pub fn law(&self, pair: Pair, bandpowers: &[Measured], slope: Option<f64>) -> Result<PowerLaw> {
+        let column =
+            |of: fn(&Measured) -> f64| DVector::from_vec(bandpowers.iter().map(of).collect());
+        let (data, variance) = (column(|band| band.value), column(|band| band.error * band.error));
+        let fixed = slope.map(|slope| DMatrix::from_vec(data.len(), 1, self.template(pair, slope)));
+        let templates =
+            fixed.as_ref().map_or((&self.templates[side(pair)], ASSUMED_STEP), |one| (one, 0));
+        best_law(&data, &DVector::zeros(data.len()), DMatrix::from_diagonal(&variance), templates)
     }
 
     fn observe(&self, system: &System, first: &Field, second: Option<&Field>) -> Result<Observed> {
@@ -248,6 +284,10 @@ fn unit_law(scaled_ell: &DVector<f64>, slope: f64) -> DVector<f64> {
     scaled_ell.map(|ell| if ell > 0.0 { ell.powf(slope) } else { 0.0 })
 }
 
+fn side(pair: Pair) -> usize {
+    [Pair::EE, Pair::BB].iter().position(|&fitted| fitted == pair).expect("EE or BB")
+}
+
 fn slope_at(step: f64) -> f64 {
     SLOPES.start + step * SLOPE_STEP
 }
@@ -261,12 +301,12 @@ fn no_polarization() -> Error {
 }
 
 /// The least-squares law. The amplitude is linear, so only the slope is searched, and all of its
-/// range: a faint spectrum can have several minima.
+/// range: a faint spectrum can have several minima. Failing that, template `assumed` is fitted.
 fn best_law(
     data: &DVector<f64>,
     leaked: &DVector<f64>,
     covariance: DMatrix<f64>,
-    templates: &DMatrix<f64>,
+    (templates, assumed): (&DMatrix<f64>, usize),
 ) -> Result<PowerLaw> {
     let errors = covariance.diagonal().map(f64::sqrt);
     let root = covariance.cholesky().map(|cholesky| cholesky.unpack()).ok_or_else(|| {
@@ -296,7 +336,7 @@ fn best_law(
         (amplitude.value > amplitude.error).then_some((shape, amplitude, Some(slope)))
     });
     let (shape, amplitude, slope) = free.unwrap_or_else(|| {
-        let shape = shapes.column(((ASSUMED_SLOPE - SLOPES.start) / SLOPE_STEP).round() as usize);
+        let shape = shapes.column(assumed);
         let value = shape.dot(&target) / shape.norm_squared();
         (shape.into_owned(), Measured { value, error: 1.0 / shape.norm() }, None)
     });

@@ -1,10 +1,10 @@
 //! The geometry of a flat image and of its Fourier modes.
 
-use std::f64::consts::TAU;
+use std::f64::consts::{SQRT_2, TAU};
 
 use ndarray::Array2;
 
-use super::Complex64;
+use super::{Complex64, Modes};
 
 /// The shape of a flat image and the size of its pixels.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,6 +66,18 @@ impl Grid {
     /// Every mode of a real image's transform, in the layout of [`super::Modes`].
     pub fn modes(&self) -> Array2<Mode> {
         Array2::from_shape_fn(self.mode_shape(), |(row, column)| self.mode(row, column))
+    }
+
+    /// The modes of white noise with C_ℓ = `power`, from normal deviates. `nx` must be even.
+    pub fn white(&self, power: f64, mut normal: impl FnMut() -> f64) -> Modes {
+        let rms = (power * self.pixels() as f64 / self.pixel_area() / 2.0).sqrt();
+        let draw = || Complex64::new(rms * normal(), rms * normal());
+        let mut modes = Modes::from_shape_simple_fn(self.mode_shape(), draw);
+        // The inverse transform keeps only the Hermitian half of these two columns.
+        for column in [0, self.nx / 2] {
+            modes.column_mut(column).mapv_inplace(|mode| mode * SQRT_2);
+        }
+        modes
     }
 }
 

@@ -14,7 +14,7 @@ mod purify;
 
 pub use apodize::Apodization;
 pub use estimator::{Bandpowers, Estimator, Field, Purify, Setup};
-pub use fit::{Fitter, Measured, PolarizedFit, PowerLaw};
+pub use fit::{ASSUMED_SLOPE, Fitter, Measured, PolarizedFit, PowerLaw};
 pub use fourier::{Fft2, Modes};
 pub use grid::{Grid, Mode};
 pub use realfft::num_complex::Complex64;

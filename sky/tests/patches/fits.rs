@@ -41,7 +41,7 @@ fn assert_honest(fits: &[PolarizedFit], truth: Truth, what: &str) {
             faults.push(name);
         }
     }
-    assert!(faults.is_empty() || std::env::var("N").is_ok(), "{what}: {faults:?}");
+    assert!(faults.is_empty(), "{what}: {faults:?}");
 }
 
 /// Fits 200 flat patches, as the cross of two halves if they have white noise of C_ℓ = `level`.
@@ -66,10 +66,7 @@ fn flat_fits(
             fitter.fit(&first, (level > 0.0).then_some(&second)).unwrap()
         })
     };
-    (0..std::env::var("N").map_or(50, |n| n.parse().unwrap()))
-        .into_par_iter()
-        .flat_map_iter(fit)
-        .collect()
+    (0..50).into_par_iter().flat_map_iter(fit).collect()
 }
 
 fn whole() -> Array2<bool> {
@@ -86,7 +83,7 @@ fn two_hundred_patches_of_the_sphere_give_back_slope_amplitude_and_ratio() {
         .map(|at| Region::plan(at, ring(256), &beam, &Settings::default(), |_| true, None))
         .map(|plan| plan.unwrap().region.unwrap())
         .collect();
-    let fits: Vec<_> = (0..std::env::var("N").map_or(50, |n| n.parse().unwrap()) / 5)
+    let fits: Vec<_> = (0..10)
         .flat_map(|number| {
             let sky = STEEP.sky(&transform, number);
             regions.par_iter().map(|region| region.fit(&sky, None).unwrap()).collect::<Vec<_>>()

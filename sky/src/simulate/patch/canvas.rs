@@ -1,10 +1,8 @@
 //! A periodic grid, larger than the patch, on which Gaussian fields are drawn.
 
-use std::f64::consts::SQRT_2;
-
 use ndarray::{Array2, Zip, s};
 
-use crate::flat::{Complex64, Fft2, Grid, Mode, Modes};
+use crate::flat::{Fft2, Grid, Mode, Modes};
 use crate::simulate::Stream;
 
 /// The patch is the corner of this grid at row 0 and column 0.
@@ -33,15 +31,7 @@ impl Canvas {
 
     /// The modes of a field whose C_ℓ is 1 everywhere.
     pub fn white(&self, stream: &mut Stream) -> Modes {
-        let grid = self.grid();
-        let rms = (grid.pixels() as f64 / grid.pixel_area() / 2.0).sqrt();
-        let draw = || Complex64::new(rms * stream.normal(), rms * stream.normal());
-        let mut modes = Modes::from_shape_simple_fn(grid.mode_shape(), draw);
-        // The inverse transform keeps only the Hermitian half of these two columns.
-        for column in [0, grid.nx / 2] {
-            modes.column_mut(column).mapv_inplace(|mode| mode * SQRT_2);
-        }
-        modes
+        self.grid().white(1.0, || stream.normal())
     }
 
     /// The modes of Q and U, given √C_ℓ of E and of B.
