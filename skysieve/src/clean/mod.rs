@@ -32,6 +32,7 @@ use sky::{Grid, Map};
 use self::bands::Band;
 pub use self::input::{Arrays, Input, Options, Source};
 pub use self::network::Network;
+pub(crate) use self::patches::{Cut, PatchCleaner};
 use self::sample::Sample;
 pub use self::summary::Summary;
 use self::summary::Tally;
@@ -124,6 +125,18 @@ impl<'a> Cleaner<'a> {
         self.bands[0].grid
     }
 
+    /// The inputs' files, in the model's order.
+    pub(crate) fn labels(&self) -> impl Iterator<Item = &Path> {
+        self.bands.iter().map(|band| band.label.as_path())
+    }
+
+    /// The whole inputs, in the model's order and without the mask.
+    pub(crate) fn band_maps(&self) -> Result<Vec<BandMap>> {
+        let read =
+            |band: &Band<'_>| Ok(BandMap { map: band.to_map()?, beam_arcmin: band.beam_arcmin });
+        self.bands.iter().map(read).collect()
+    }
+
     /// Cleans into memory.
     pub fn to_map(&self, network: &dyn Network, progress: &dyn Progress) -> Result<Cleaned> {
         let stokes = &self.maps.stokes_out;
@@ -196,9 +209,7 @@ impl<'a> Cleaner<'a> {
         progress: &dyn Progress,
     ) -> Result<usize> {
         let mut absent = self.cut.clone().unwrap_or_else(|| vec![false; self.grid().pixels()]);
-        let read =
-            |band: &Band<'_>| Ok(BandMap { map: band.to_map()?, beam_arcmin: band.beam_arcmin });
-        let mut bands = self.bands.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let mut bands = self.band_maps()?;
         for (_, values) in bands.iter().flat_map(|band| band.map.planes()) {
             absent.iter_mut().zip(values).for_each(|(absent, value)| *absent |= value.is_nan());
         }

@@ -66,6 +66,69 @@ impl Axes {
     }
 }
 
+/// One patch of every band.
+#[derive(Clone, Debug)]
+pub struct Cut {
+    /// `[band, Q or U, row, column]`; NaN where unobserved.
+    pub values: Array4<f32>,
+    /// Their inverse variances, `[band, row, column]`; 0 where unobserved.
+    pub weights: Array3<f32>,
+}
+
+/// A patch model, made ready for the beams and weights of one set of bands.
+#[derive(Clone, Debug)]
+pub struct PatchCleaner {
+    encoder: Encoder,
+    /// For each band, the factor on a cut's weights.
+    factors: Vec<f32>,
+    axes: Axes,
+}
+
+impl PatchCleaner {
+    /// For a model with this `layout`, and bands in its card's order.
+    pub fn new(
+        model: &Model,
+        layout: &PatchLayout,
+        bands: &[BandMap],
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let (_, maps) = super::network::separation(model)?;
+        Self::with(&maps, layout, Axes::of(model, &maps)?, bands, progress)
+    }
+
+    fn with(
+        maps: &Separation,
+        layout: &PatchLayout,
+        axes: Axes,
+        bands: &[BandMap],
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let encoder = encoder(maps, layout, bands, progress)?;
+        let weight_of = |(band, given)| assumed_weight(band, given, layout.encoding, progress);
+        let factors = maps.bands.iter().zip(bands).map(weight_of).collect::<Result<_>>()?;
+        Ok(Self { encoder, factors, axes })
+    }
+
+    pub fn cut(&self, cutter: &Cutter, bands: &[BandMap]) -> Result<Cut> {
+        let (rows, columns) = cutter.patch().grid().shape();
+        let mut values = Array4::zeros((bands.len(), 2, rows, columns));
+        let mut weights = Array3::zeros((bands.len(), rows, columns));
+        for (at, (band, &factor)) in bands.iter().zip(&self.factors).enumerate() {
+            let cut = cutter.polarization(&band.map)?;
+            values.slice_mut(s![at, 0, .., ..]).assign(&cut.q);
+            values.slice_mut(s![at, 1, .., ..]).assign(&cut.u);
+            weights.index_axis_mut(Axis(0), at).assign(&(cut.weight * factor));
+        }
+        Ok(Cut { values, weights })
+    }
+
+    /// The target as `[Q or U, row, column]`.
+    pub fn clean(&self, cut: &Cut, network: &dyn Network) -> Result<Array3<f32>> {
+        let encoded = self.encoder.encode(cut.values.view(), cut.weights.view());
+        Ok(encoded.decode(&self.axes.run(network, encoded.inputs.view())?))
+    }
+}
+
 /// Q and U of the model's target wherever the bands have data. The bands are on one grid, in the
 /// card's order, and a pixel that is missing in one is missing in all.
 pub fn separate(
@@ -80,25 +143,14 @@ pub fn separate(
     let sky = bands[0].map.grid();
     let first = bands[0].map.require(Stokes::Q)?;
     let observed: Vec<_> = first.iter().map(|value| value.is_finite()).collect();
-    let encoder = encoder(maps, layout, bands, progress)?;
-    let weight_of = |(band, given)| assumed_weight(band, given, layout.encoding, progress);
-    let factors = maps.bands.iter().zip(bands).map(weight_of).collect::<Result<Vec<_>>>()?;
+    let cleaner = PatchCleaner::with(maps, layout, axes, bands, progress)?;
 
     let tile = |patch: &Patch| -> Result<Option<[Array2<f32>; 2]>> {
         let cutter = Cutter::within(patch, sky, layout.encoding.sampling(), |at| observed[at])?;
         if cutter.is_empty() {
             return Ok(None);
         }
-        let mut values = Array4::zeros((bands.len(), 2, layout.size, layout.size));
-        let mut weights = Array3::zeros((bands.len(), layout.size, layout.size));
-        for (at, (band, &factor)) in bands.iter().zip(&factors).enumerate() {
-            let cut = cutter.polarization(&band.map)?;
-            values.slice_mut(s![at, 0, .., ..]).assign(&cut.q);
-            values.slice_mut(s![at, 1, .., ..]).assign(&cut.u);
-            weights.index_axis_mut(Axis(0), at).assign(&(cut.weight * factor));
-        }
-        let encoded = encoder.encode(values.view(), weights.view());
-        let decoded = encoded.decode(&axes.run(network, encoded.inputs.view())?);
+        let decoded = cleaner.clean(&cleaner.cut(&cutter, bands)?, network)?;
         Ok(Some([0, 1].map(|stokes| decoded.index_axis(Axis(0), stokes).to_owned())))
     };
     let total = tiling.tiles().len();
