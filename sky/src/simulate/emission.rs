@@ -3,9 +3,7 @@
 //! Frequencies are in GHz. Laws are stated in Rayleigh-Jeans temperature, where power laws hold;
 //! [`Law::scale`] carries an amplitude into the thermodynamic units of a band.
 
-use std::sync::LazyLock;
-
-use libm::{exp, expm1, log, pow};
+use libm::{exp, expm1, log, log2, pow};
 
 use crate::Band;
 use crate::units::{H_OVER_K, cmb_per_rj};
@@ -65,7 +63,7 @@ impl Law {
                 pow(ratio, index + 1.0) * planck(reference_ghz) / planck(ghz)
             }
             Self::Ame { peak_ghz } => {
-                let curve = |ghz: f64| log_spinning_dust(30.0 * ghz / peak_ghz);
+                let curve = |ghz: f64| log_spinning_dust(ghz / peak_ghz);
                 exp(curve(ghz) - curve(reference_ghz)) / (ratio * ratio)
             }
         }
@@ -102,29 +100,35 @@ impl Frequency<'_> {
     }
 }
 
-/// Emissivity of spinning dust (Silsbee, Ali-Haïmoud and Hirata 2011) as (GHz, share of the peak).
+/// The logarithm of spinning dust's emissivity over its peak (Silsbee, Ali-Haïmoud and Hirata
+/// 2011), eight times an octave from three octaves below the peak to four above.
 #[rustfmt::skip]
-const SPINNING_DUST: [(f64, f64); 18] = [
-    (5.0, 0.0072), (8.0, 0.0474), (10.0, 0.1085), (12.0, 0.1993), (15.0, 0.3696), (18.0, 0.5487),
-    (20.0, 0.6642), (25.0, 0.9054), (30.0, 1.0), (35.0, 0.9168), (40.0, 0.7211), (50.0, 0.3367),
-    (60.0, 0.1347), (70.0, 0.0533), (80.0, 0.0226), (100.0, 0.0049), (120.0, 0.0013),
-    (150.0, 0.00023),
+const SPINNING_DUST: [f64; 57] = [
+    -6.1211, -5.7614, -5.4032, -5.0464, -4.6916, -4.3389, -3.9889, -3.6425,
+    -3.3006, -2.9647, -2.6369, -2.3197, -2.0160, -1.7291, -1.4620, -1.2170,
+    -0.9954, -0.7964, -0.6178, -0.4571, -0.3133, -0.1892, -0.0905, -0.0247,
+    0.0000, -0.0257, -0.1113, -0.2635, -0.4854, -0.7753, -1.1285, -1.5401,
+    -2.0050, -2.5144, -3.0529, -3.6086, -4.1840, -4.7788, -5.3827, -5.9982,
+    -6.6356, -7.2934, -7.9676, -8.6577, -9.3634, -10.0881, -10.8342, -11.6039,
+    -12.4028, -13.2346, -14.1053, -15.0225, -15.9935, -17.0277, -18.1364, -19.3309,
+    -20.6252,
 ];
 
-/// The table's logarithm: cubic in ln ν through the four nearest rows, straight beyond its ends.
-fn log_spinning_dust(ghz: f64) -> f64 {
-    static LOGS: LazyLock<[(f64, f64); 18]> =
-        LazyLock::new(|| SPINNING_DUST.map(|(ghz, share)| (log(ghz), log(share))));
-    let (x, rows) = (log(ghz), LOGS.len());
-    let near = match LOGS.partition_point(|row| row.0 < x) {
-        0 => &LOGS[..2],
-        above if above == rows => &LOGS[rows - 2..],
-        above => &LOGS[above.saturating_sub(2).min(rows - 4)..][..4],
+/// The table at `ratio` times the peak's frequency: a cubic through the four nearest entries, and
+/// a straight line beyond its ends.
+fn log_spinning_dust(ratio: f64) -> f64 {
+    let (place, last) = (8.0 * (log2(ratio) + 3.0), SPINNING_DUST.len() - 1);
+    let near = match place {
+        ..0.0 => 0..2,
+        _ if place > last as f64 => last - 1..last + 1,
+        _ => {
+            let first = (place as usize).saturating_sub(1).min(last - 3);
+            first..first + 4
+        }
     };
-    let lagrange = |&(xi, yi): &(f64, f64)| {
-        near.iter()
-            .filter(|row| row.0 != xi)
-            .fold(yi, |term, row| term * (x - row.0) / (xi - row.0))
+    let lagrange = |at: usize| {
+        let others = near.clone().filter(|&other| other != at).map(|other| other as f64);
+        others.fold(SPINNING_DUST[at], |term, other| term * (place - other) / (at as f64 - other))
     };
-    near.iter().map(lagrange).sum()
+    near.clone().map(lagrange).sum()
 }

@@ -9,7 +9,7 @@ use sky::spectra::{Pair, Theory};
 use sky::units::cmb_per_rj;
 use sky::{Map, Stokes};
 
-use crate::{assert_near, instrument, mean, plane, settings, simulator};
+use crate::{assert_near, instrument, plane, settings, simulator};
 
 fn data(relative: &str) -> PathBuf {
     Path::new(&std::env::var("SKYSIEVE_DATA").expect("SKYSIEVE_DATA is not set")).join(relative)
@@ -79,27 +79,27 @@ fn the_cmb_scales_as_in_pysm() {
     assert!(error < 1e-3);
 }
 
-/// PySM's dust has two parameters in each pixel and comes at three frequencies, so none is left
-/// over to predict. What can fail is the fit: a wrong law gives no solution, or not Planck's.
+/// PySM's d1 and d2 have one map of temperature and two of the index. So d1's three frequencies
+/// give each pixel's temperature, d2's first two its index, and its third is a prediction.
 #[test]
 #[ignore = "needs SKYSIEVE_DATA"]
-fn pysm_dust_is_our_law_with_plancks_parameters() {
-    let solve = |[low, middle, high]: [f64; 3]| {
-        let at = |kelvin| {
-            let index = fit(|index| Law::Dust { index, kelvin }, middle / low, [0.0, 3.0]);
-            (index, low * Law::Dust { index, kelvin }.rj(353.0, 30.0) / high)
-        };
+fn dust_scales_as_in_pysm() {
+    let predicted_over_found = |[low, middle, high]: [f64; 3], kelvin| {
+        let index = fit(|index| Law::Dust { index, kelvin }, middle / low, [0.0, 3.0]);
+        low * Law::Dust { index, kelvin }.rj(353.0, 30.0) / high
+    };
+    let error = |(d1, d2)| {
         let (mut cold, mut warm) = (8.0, 60.0);
         for _ in 0..30 {
             let kelvin = (cold + warm) / 2.0;
-            *(if at(kelvin).1 < 1.0 { &mut cold } else { &mut warm }) = kelvin;
+            *(if predicted_over_found(d1, kelvin) < 1.0 { &mut cold } else { &mut warm }) = kelvin;
         }
-        assert_near(at(cold).1, 1.0, 1e-3);
-        [at(cold).0, cold]
+        (predicted_over_found(d2, cold) - 1.0).abs()
     };
-    let fits: Vec<_> = pysm("check1therm", Stokes::T).into_iter().step_by(97).map(solve).collect();
-    assert_near(mean(fits.iter().map(|fit| fit[0])), 1.54, 0.01);
-    assert_near(mean(fits.iter().map(|fit| fit[1])), 21.0, 0.03);
+    let pixels = pysm("check1therm", Stokes::T).into_iter().zip(pysm("check6therm", Stokes::T));
+    let error = pixels.step_by(97).map(error).fold(0.0, f64::max);
+    println!("d2 from d1: {error:.1e}");
+    assert!(error < 1e-3);
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn spinning_dust_follows_pysms_table() {
         let cells: Vec<f64> = line.split_whitespace().map(|cell| cell.parse().unwrap()).collect();
         (cells[0], cells[1] / (cells[0] * cells[0]))
     });
-    let rows: Vec<_> = rows.filter(|row| (5.0..=150.0).contains(&row.0)).collect();
+    let rows: Vec<_> = rows.filter(|row| (4.0..=470.0).contains(&row.0)).collect();
     let &(reference, unit) = rows.iter().find(|row| row.0 > 30.0).unwrap();
     let law = Law::Ame { peak_ghz: 30.0 };
     let errors = rows.iter().map(|&(ghz, rj)| (law.rj(ghz, reference) * unit / rj - 1.0).abs());
