@@ -1,0 +1,103 @@
+"""Power spectra of the whole sky and of patches."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._maps import AnyMap, File, crossing, masks
+
+
+class Table(dict[str, NDArray[Any]]):
+    """The columns of a command's CSV file, by name. A blank cell is NaN."""
+
+    summary: dict[str, Any]
+    """What the command prints with `--json`; empty for a study's tables."""
+
+
+def table(serialized: dict[str, Any], summary: dict[str, Any]) -> Table:
+    columns = Table()
+    for index, name in enumerate(serialized["names"]):
+        cells = [row[index] for row in serialized["rows"]]
+        columns[name] = np.array([np.nan if cell is None else cell for cell in cells])
+    columns.summary = summary
+    return columns
+
+
+def spectra(
+    first: AnyMap,
+    second: AnyMap | None = None,
+    *,
+    output: File | None = None,
+    mask: AnyMap | list[AnyMap] | None = None,
+    cut_latitude: float | None = None,
+    quijote_footprint: bool = False,
+    apodize: float | None = None,
+    taper: str | None = None,
+    lmax: int | None = None,
+    bin: int | None = None,
+    beam: float | File | Sequence[float | File] | None = None,
+    purify_b: bool = False,
+    pixel_window: bool = True,
+    iterations: int | None = None,
+    theory: File | None = None,
+    unit: str | None = None,
+    ordering: str | None = None,
+    threads: int | None = None,
+) -> Table:
+    """Measures a map's power spectra, or the cross-spectra of two maps.
+
+    The columns are `ell` and those of TT, EE, BB, TE, TB and EB that exist, as
+    ℓ(ℓ+1)C/2π in µK². `beam` is divided out: a FWHM in arcminutes or a file, or one for
+    each map. Angles are otherwise in degrees. `output` also writes the CSV and a plot.
+    """
+    keywords = locals() | pair(first, second, mask)
+    beams = [] if beam is None else beam if isinstance(beam, list | tuple) else [beam]
+    measured = _native.spectra(keywords | {"beam": [str(each) for each in beams]})
+    return table(*map(json.loads, measured))
+
+
+def regions(
+    first: AnyMap,
+    second: AnyMap | None = None,
+    *,
+    output: File | None = None,
+    at: Iterable[tuple[float, float]] = (),
+    beam: float | File | None = None,
+    mask: AnyMap | list[AnyMap] | None = None,
+    labels: File | None = None,
+    size: int | None = None,
+    pixel: float | None = None,
+    lmin: float | None = None,
+    lmax: float | None = None,
+    bin: float | None = None,
+    apodize: float | None = None,
+    taper: str | None = None,
+    purify: bool = True,
+    pixel_window: bool = True,
+    unit: str | None = None,
+    ordering: str | None = None,
+    threads: int | None = None,
+) -> Table:
+    """Fits C = A·(ℓ/80)^α in µK² to EE and BB, with a row for each patch of sky.
+
+    `at` lists Galactic (longitude, latitude) in degrees; by default the twelve patches
+    of Casas et al. `beam` and `pixel` are in arcminutes. `output` also writes the CSV
+    and a plot.
+    """
+    keywords = locals() | pair(first, second, mask)
+    keywords["at"] = [",".join(map(str, np.ravel(centre))) for centre in at]
+    keywords["beam"] = None if beam is None else str(beam)
+    return table(*map(json.loads, _native.regions(keywords)))
+
+
+def pair(
+    first: AnyMap, second: AnyMap | None, mask: AnyMap | list[AnyMap] | None
+) -> dict[str, object]:
+    maps = [crossing(first, "the first map")]
+    if second is not None:
+        maps.append(crossing(second, "the second map"))
+    return {"maps": maps, "mask": masks(mask)}

@@ -1,0 +1,91 @@
+"""The commands that go from files to files. Each returns what `--json` prints."""
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import floats
+from ._maps import File
+
+
+def demo(
+    output: File = "skysieve-demo", *, seed: int = 0, threads: int | None = None
+) -> dict[str, Any]:
+    """Simulates a sky, cleans it and draws the result, in the folder `output`."""
+    return dict(json.loads(_native.demo(locals())))
+
+
+def inspect(file: File, *, threads: int | None = None) -> dict[str, Any]:
+    """Describes a FITS map, a `.sieve` file or a built-in model."""
+    return dict(json.loads(_native.inspect(locals())))
+
+
+def simulate(
+    instrument: File,
+    output: File,
+    *,
+    sky: File | None = None,
+    nside: int | None = None,
+    stokes: str = "TQU",
+    seed: int = 0,
+    number: int = 0,
+    smooth: float | None = None,
+    beam: Mapping[str, float | File] | None = None,
+    truth_beam: float | None = None,
+    noise: str | None = None,
+    halves: bool = False,
+    signal: bool = False,
+    fdec: bool = True,
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Writes an instrument's maps and the true components to the folder `output`.
+
+    `instrument` and `sky` are built-in names or TOML files, and beams are in arcminutes.
+    The result lists the files under `maps`, `halves`, `signal` and `truth`.
+    """
+    beams = [(band, str(each)) for band, each in (beam or {}).items()]
+    return dict(json.loads(_native.simulate(locals() | {"beam": beams})))
+
+
+def train(
+    recipe: File,
+    output: File,
+    *,
+    seed: int | None = None,
+    minutes: float | None = None,
+    device: str = "cpu",
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Trains a built-in recipe or a TOML file; the result's `model` is the `.sieve` file.
+
+    A run that was stopped goes on from the checkpoint in the folder `output`.
+    """
+    return dict(json.loads(_native.train(locals())))
+
+
+def quantize(
+    network: File,
+    output: File,
+    *,
+    calibrate: File | ArrayLike,
+    card: File | None = None,
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Turns an ONNX perceptron or U-Net into the `.sieve` file `output`.
+
+    `calibrate` holds typical inputs, as an array or a `.npy` file. With a `card`, which
+    names the bands, the model can clean maps.
+    """
+    if isinstance(calibrate, str | os.PathLike):
+        return dict(json.loads(_native.quantize(locals())))
+    with tempfile.TemporaryDirectory(prefix="skysieve-") as folder:
+        samples = Path(folder, "calibrate.npy")
+        np.save(samples, floats(calibrate, "calibrate"))
+        return quantize(network, output, calibrate=samples, card=card, threads=threads)

@@ -1,0 +1,57 @@
+"""A study's simulations as Dask tasks. Dask runs again those of a worker that dies."""
+
+import functools
+import json
+import logging
+import os
+import threading
+
+from distributed import Client, as_completed
+
+from . import _native
+
+LOGGER = logging.getLogger("skysieve")
+ONE_THREAD = {"threads": 1}
+PREPARING = threading.Lock()
+
+
+def fill(
+    client: Client, study: _native.Study, store: _native.Store, request: str
+) -> None:
+    """Runs the simulations that `store` lacks, and saves each as soon as it is done."""
+    task = functools.partial(simulate, from_anywhere(request), study.fingerprint())
+    futures = client.map(task, store.missing(), pure=False)
+    try:
+        finished = as_completed(futures)  # type: ignore[no-untyped-call]
+        for done, future in enumerate(finished, start=1):
+            store.save(future.result())
+            LOGGER.info("simulations: %d/%d", done, len(futures))
+            future.release()
+    finally:
+        client.cancel(futures)  # type: ignore[no-untyped-call]
+
+
+def from_anywhere(request: str) -> str:
+    """The request with absolute paths, as a worker may start in another folder."""
+
+    def absolute(argument: str) -> str:
+        band, equals, file = argument.partition("=")
+        if os.path.exists(argument) or not equals:
+            return os.path.abspath(argument)
+        return f"{band}={os.path.abspath(file)}"
+
+    options = json.loads(request)
+    paths = {key: list(map(absolute, options.get(key, []))) for key in ("maps", "mask")}
+    return json.dumps(options | paths)
+
+
+def simulate(request: str, fingerprint: str, number: int) -> str:
+    with PREPARING:
+        study = prepare(request, fingerprint)
+    return study.simulate(number, ONE_THREAD)
+
+
+@functools.lru_cache(maxsize=1)
+def prepare(request: str, fingerprint: str) -> _native.Study:
+    """A worker sets a study up once. The fingerprint renews it if an input has changed."""
+    return _native.Study(request, ONE_THREAD)
