@@ -33,6 +33,7 @@ pub const ALL: &[Builtin] = models![
     "wmap-paper-removal",
     "wmap-paper-spin",
     "wmap-paper-steep",
+    "quijote",
 ];
 
 /// The built-in model of this name, in any letter case.
