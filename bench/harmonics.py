@@ -116,7 +116,7 @@ def compare_transforms() -> Iterator[list[str]]:
 
 def main() -> None:
     """Builds the transforms' timer, and prints both tables."""
-    build = "cargo build --quiet --release -p sky --example time_transforms"
+    build = "cargo build --quiet --release --workspace --example time_transforms"
     subprocess.run(build.split(), cwd=ROOT, check=True)
     with tempfile.TemporaryDirectory() as folder:
         header = [

@@ -1,10 +1,13 @@
 //! Input that `clean` must refuse: with the file and the cause, and with nothing lost.
 
 use std::fs;
+use std::process::Stdio;
+use std::time::Instant;
 
 use skysieve::Model;
 use skysieve::sky::Map;
 use skysieve::sky::fits::Header;
+use skysieve::sky::simulate::Stream;
 
 use crate::bands::{FILES, Style, cleaning, five_bands};
 use crate::support::Scratch;
@@ -169,23 +172,84 @@ fn an_output_may_not_name_an_input() {
     scratch.refuses(args, &["absent/out.fits", "cannot be written"]);
 }
 
+/// Runs the command in a shell that has set `limits`, and expects a refusal that loses nothing.
+#[cfg(unix)]
+#[track_caller]
+fn refused_under(scratch: &Scratch, limits: &str, args: &[&str], cause: &str) {
+    let (before, script) = (scratch.names(), format!(r#"{limits}; exec "$@" --threads 2"#));
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", &script, "sh", env!("CARGO_BIN_EXE_skysieve")]).args(args);
+    let output = shell.current_dir(scratch.path("")).output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && message.contains(cause), "{args:?}: {message}");
+    assert_eq!(scratch.names(), before);
+    assert_eq!(fs::read(scratch.path("out.fits")).unwrap(), b"earlier");
+}
+
 #[test]
 #[cfg(unix)]
 fn a_write_that_fails_midway_loses_nothing() {
     let (scratch, _) = sound();
-    let before = scratch.names();
-    // A limit on file size makes writes fail as a full disk does.
-    let limited =
-        ["-c", r#"trap "" XFSZ; ulimit -f 16; exec "$@""#, "sh", env!("CARGO_BIN_EXE_skysieve")];
-    let mut shell = std::process::Command::new("sh");
-    let output = shell
-        .args(limited)
-        .args(cleaning("wmap-p", &[]))
-        .current_dir(scratch.path(""))
-        .output()
-        .unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("out.fits: cannot be written"));
-    assert_eq!(scratch.names(), before);
-    assert_eq!(fs::read(scratch.path("out.fits")).unwrap(), b"earlier");
+    for args in [
+        cleaning("wmap-p", &[]),
+        vec!["spectra", "K.fits", "-o", "out.fits"],
+        vec!["simulate", "wmap", "--nside", "16", "-o", "."],
+    ] {
+        // A limit on file size makes writes fail as a full disk does.
+        refused_under(&scratch, r#"trap "" XFSZ; ulimit -f 16"#, &args, "cannot be written");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn input_past_a_limit_is_refused_in_little_memory_and_time() {
+    // 256 MiB of memory, 2 s of processor time and files of 1 MiB.
+    const CAP: &str = "ulimit -d 262144; ulimit -t 2; ulimit -f 2048";
+    let (scratch, _) = sound();
+    let whole = fs::read(scratch.path("K.fits")).unwrap();
+    for (keyword, value, cause) in [
+        ("NSIDE", 16_384_u64, "use 1 to 8192"),
+        ("NAXIS2", 2_000_000_000, "promises"),
+        ("PCOUNT", 40 << 30, "more than 32 GiB"),
+    ] {
+        let (mut header, card) = (whole[..5760].to_vec(), format!("{keyword:8}= {value:<70}"));
+        let found = header.chunks_mut(80).find(|known| known[..8] == card.as_bytes()[..8]);
+        found.unwrap().copy_from_slice(card.as_bytes());
+        fs::write(scratch.path("head"), header).unwrap();
+        // The header is followed by zeros without end.
+        let endless = format!(r#"{CAP}; cat head /dev/zero | gzip -1 | "$@" --threads 2; exit"#);
+        let mut args = cleaning("wmap-t", &[]);
+        args[2] = "K=/dev/stdin";
+        refused_under(&scratch, &endless, &args, cause);
+    }
+    for (line, cause) in [
+        ("simulate wmap -o . --nside 4096", "2048"),
+        ("simulate /dev/zero -o .", "64 MiB"),
+        ("spectra K.fits -o out.fits --beam /dev/zero", "64 MiB"),
+        ("spectra K.fits -o out.fits --lmax 4000000000 --bin 1", "at most"),
+    ] {
+        refused_under(&scratch, CAP, &line.split(' ').collect::<Vec<_>>(), cause);
+    }
+}
+
+#[test]
+fn a_killed_run_leaves_the_earlier_result_or_the_whole_new_one() {
+    let scratch = Scratch::with_bands(&five_bands(128), &Style::default());
+    let start = Instant::now();
+    scratch.json(cleaning("wmap-p", &[]));
+    let (took, whole) = (start.elapsed(), fs::read(scratch.path("out.fits")).unwrap());
+    let mut moments = Stream::new(1, 0, "kills");
+    for _ in 0..30 {
+        fs::write(scratch.path("out.fits"), "earlier").unwrap();
+        let mut command = scratch.command(cleaning("wmap-p", &[]));
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        std::thread::sleep(took.mul_f64(moments.uniform(0.0, 1.2)));
+        child.kill().and_then(|()| child.wait()).unwrap();
+        let left = fs::read(scratch.path("out.fits")).unwrap();
+        assert!(left == b"earlier" || left == whole);
+    }
+    let visible = scratch.names().into_iter().filter(|name| !name.ends_with(".partial"));
+    assert_eq!(visible.count(), FILES.len() + 1);
+    scratch.json(cleaning("wmap-p", &[]));
+    assert!(fs::read(scratch.path("out.fits")).unwrap() == whole);
 }

@@ -1,10 +1,11 @@
 //! `clean` gives one result however the maps were saved.
 
-use skysieve::clean::{Arrays, Input, Options, clean};
+use skysieve::clean::{Arrays, Cleaned, Input, Options, clean};
 use skysieve::sky::fits::{Header, MapFile};
 use skysieve::sky::harmonics::{Beam, smooth};
+use skysieve::sky::simulate::{Planes, Settings, Simulator, SkyModel};
 use skysieve::sky::units::cmb_per_rj;
-use skysieve::sky::{Grid, Map, Nside, Ordering, Stokes, UNSEEN};
+use skysieve::sky::{Grid, Instrument, Map, Nside, Ordering, Stokes, UNSEEN};
 use skysieve::{Model, Silent};
 
 use crate::bands::{BANDS, FILES, Style, cleaning, distance, five_bands};
@@ -158,6 +159,65 @@ fn bands_at_unequal_beams_are_brought_to_the_widest() {
     };
     let apart = distance(&cleaned([480.0, 360.0, 280.0, 190.0, 120.0]), &cleaned([480.0; 5]));
     assert!(apart < 0.1, "{apart} µK");
+}
+
+/// The simulated default sky in T, at the bands' own beams or smoothed to one.
+fn simulated(nside: usize, smooth_arcmin: Option<f64>) -> Vec<Map> {
+    let settings = Settings::new(Nside::new(nside).unwrap(), Planes::Temperature);
+    let (wmap, model) = (Instrument::load("wmap").unwrap(), SkyModel::load("default").unwrap());
+    let simulator = Simulator::new(&wmap, &model, Settings { smooth_arcmin, ..settings }).unwrap();
+    let sky = simulator.sky(1, 0);
+    (0..5).map(|band| sky.observed(band).unwrap()).collect()
+}
+
+/// `wmap-t` on maps in memory, with their beams stated or not.
+fn in_memory(maps: &[Map], beams: Option<[f64; 5]>) -> Cleaned {
+    let input = |at: usize| Input {
+        beam_arcmin: beams.map(|beams| beams[at]),
+        ..Input::map(BANDS[at], &maps[at])
+    };
+    let inputs: Vec<_> = (0..5).map(input).collect();
+    clean(&Model::load("wmap-t").unwrap(), &inputs, &Options::default(), &Silent).unwrap()
+}
+
+const OWN_BEAMS: [f64; 5] = [52.8, 39.6, 30.6, 21.0, 13.2];
+
+#[test]
+fn maps_that_state_no_beam_show_whether_they_were_smoothed() {
+    for nside in [32, 64, 128] {
+        for (smooth_arcmin, beams) in [(None, OWN_BEAMS), (Some(60.0), [60.0; 5])] {
+            let maps = simulated(nside, smooth_arcmin);
+            let [unstated, stated] = [None, Some(beams)].map(|beams| in_memory(&maps, beams));
+            assert_eq!(unstated.summary, stated.summary, "{smooth_arcmin:?}");
+        }
+    }
+}
+
+#[test]
+fn matching_beams_leaves_no_mark_beside_a_gap() {
+    let mut maps = simulated(128, None);
+    let mut whole = in_memory(&maps, Some(OWN_BEAMS)).map;
+    let north = |pixel: usize| pixel < 30_000;
+    maps[3].blank(&(0..196_608).map(|pixel| north(pixel) && pixel % 97 == 0).collect::<Vec<_>>());
+    let holed = in_memory(&maps, Some(OWN_BEAMS));
+    assert_eq!(holed.summary.missing, 310);
+    whole.blank(&(0..196_608).map(|pixel| !north(pixel)).collect::<Vec<_>>());
+    assert!(distance(&holed.map, &whole) < 1.5, "{} µK", distance(&holed.map, &whole));
+}
+
+#[test]
+#[cfg(unix)]
+fn names_and_header_strings_stay_text_in_the_output() {
+    let maps = five_bands(4);
+    let scratch = Scratch::with_bands(&maps, &Style::default());
+    let name = format!("K_o'clock & é\nEND{:77}{}.fits", "", "' NSIDE = 1".repeat(9));
+    scratch.save(&name, &maps[0], &Style::default());
+    let mut args = cleaning("wmap-t", &[]);
+    args[2] = &name;
+    scratch.json(args);
+    let written = MapFile::open(scratch.path("out.fits")).unwrap();
+    let escaped = name.replace('é', "\\u{e9}").replace('\n', "\\n");
+    assert_eq!((written.text("INPUT1"), written.nside().get()), (Some(escaped.as_str()), 4));
 }
 
 /// The real maps again, each as another program would save it.

@@ -139,6 +139,21 @@ fn missing_pixels_join_the_mask() {
 }
 
 #[test]
+fn a_zero_level_or_a_dipole_does_not_reach_the_bins() {
+    let (scratch, _) = scene();
+    let expected = spectra(&scratch, "sky.fits --cut-latitude 20 --bin 15 --lmax 46");
+    for (monopole, dipole) in [(1e4, 0.0), (0.0, 30.0)] {
+        let (mut map, grid) = (sky(), sky().grid());
+        for (pixel, t) in map.plane_mut(Stokes::T).unwrap().iter_mut().enumerate() {
+            *t += (monopole + dipole * grid.vector(pixel)[0]) as f32;
+        }
+        save(&scratch, "offset.fits", &map);
+        let got = spectra(&scratch, "offset.fits --cut-latitude 20 --bin 15 --lmax 46");
+        assert!(difference(&got, &expected) < 0.02, "{got:?} for {expected:?}");
+    }
+}
+
+#[test]
 fn purification_tapers_a_sharp_mask_and_leaves_a_tapered_one() {
     let (scratch, mask) = scene();
     let leak = |arguments: &str| {

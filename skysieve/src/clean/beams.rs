@@ -24,12 +24,13 @@ pub fn equalize(
         let stated: Option<Vec<_>> = bands.iter().map(|band| band.beam_arcmin).collect();
         return Ok(maps.target.beam_arcmin.or(stated.and_then(|beams| common(&beams))));
     };
-    let pixel_arcmin = 60.0 * bands[0].grid.nside().pixel_size().to_degrees();
     let unstated: Vec<_> = (0..bands.len()).filter(|&at| bands[at].beam_arcmin.is_none()).collect();
-    let unsmoothed = trained > 6.0 * pixel_arcmin
-        && unstated.iter().any(|&at| sample.roughness(at).is_some_and(|steps| steps > ROUGH));
+    let pixel_arcmin = 60.0 * bands[0].grid.nside().pixel_size().to_degrees();
+    let is_rough = |&at: &usize| sample.roughness(at).is_some_and(|steps| steps > ROUGH);
+    let unsmoothed = (trained > 6.0 * pixel_arcmin && unstated.iter().any(is_rough))
+        || differ_in_detail(maps, unstated.clone(), sample);
     if unsmoothed {
-        progress.note("no beam is stated, and the maps are not smooth; taken as the bands' own");
+        progress.note("no beam is stated, and the maps are not smoothed; taken as the bands' own");
     } else if !unstated.is_empty() {
         progress.note(&format!("no beam is stated; taken as {trained}′, as in training"));
     }
@@ -52,6 +53,12 @@ pub fn equalize(
         }
     }
     Ok(Some(target))
+}
+
+/// Whether the band with the widest beam of its own shows it, beside the two with the narrowest.
+fn differ_in_detail(maps: &Separation, mut bands: Vec<usize>, sample: &Sample) -> bool {
+    bands.sort_by(|&a, &b| maps.bands[b].fwhm_arcmin.total_cmp(&maps.bands[a].fwhm_arcmin));
+    matches!(bands[..], [wide, .., narrow, witness] if sample.is_blurrier([wide, narrow, witness]))
 }
 
 fn common(beams: &[f64]) -> Option<f64> {

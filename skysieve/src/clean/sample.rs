@@ -48,6 +48,24 @@ impl Sample {
         Some(median_size(steps)? / self.level(band)?)
     }
 
+    /// Whether band `wide` surely has less of the CMB's fine detail than band `narrow`. Detail is
+    /// the step between neighbours, multiplied by that in a third band so that noise cancels.
+    pub fn is_blurrier(&self, [wide, narrow, witness]: [usize; 3]) -> bool {
+        let pairs = |band: usize| self.bands[band].as_chunks::<2>().0.iter();
+        let step = |[a, b]: &[f32; 2]| f64::from(a - b);
+        // For each pair, how bright the Galaxy is, and its term in the comparison.
+        let mut terms: Vec<(f32, f64)> = (pairs(wide).zip(pairs(narrow)).zip(pairs(witness)))
+            .map(|((wide, narrow), witness)| {
+                let galaxy = (wide[0] + wide[1]) - (witness[0] + witness[1]);
+                (galaxy, (step(wide) - 0.95 * step(narrow)) * step(witness))
+            })
+            .filter(|(_, term)| term.is_finite())
+            .collect();
+        terms.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let quiet = terms[..terms.len() / 2].iter().map(|&(_, term)| term);
+        quiet.clone().sum::<f64>() < -5.0 * quiet.map(|term| term * term).sum::<f64>().sqrt()
+    }
+
     /// The bands' covariances, and the number of values behind them. Pixels brighter than any real
     /// sky are left out.
     pub fn covariance(&self) -> (Vec<Vec<f64>>, usize) {

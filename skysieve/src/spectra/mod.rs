@@ -1,11 +1,14 @@
 //! Full-sky bandpowers from maps: the work of `skysieve spectra`.
 
+mod dipole;
+mod mask;
+
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use sky::fits::ReadOptions;
 use sky::harmonics::{Beam, Spin};
-use sky::mask::{Mask, Taper};
+use sky::mask::Taper;
 use sky::spectra::{Bandpowers, Estimator, Pair, Settings, Theory};
 use sky::{Map, Ordering, Stokes, Unit};
 
@@ -14,11 +17,6 @@ use crate::plot::{Figure, Plot};
 use crate::table::Table;
 use crate::{Error, Progress, Result, output};
 
-/// The least width, in degrees and in pixels, of the taper that sharp edges get. Left sharp, they
-/// scatter large scales into the multipoles that the beam has dimmed.
-const DEFAULT_TAPER: (f64, f64) = (2.0, 2.0);
-/// The same for purification, which takes the taper's second derivative.
-const PURIFYING_TAPER: (f64, f64) = (5.0, 4.0);
 /// Where the beams pass less power than this, a bandpower is little but amplified noise.
 const FAINT_POWER: f64 = 1e-4;
 
@@ -99,7 +97,8 @@ pub fn measure(maps: &[Input], options: &Options, progress: &dyn Progress) -> Re
     if !(1..=2).contains(&maps.len()) || options.beams.len() > maps.len() {
         return Err(Error::invalid("give one map or two, and at most one beam for each"));
     }
-    let read = maps.iter().map(|map| read(map, options, progress)).collect::<Result<Vec<_>>>()?;
+    let mut read =
+        maps.iter().map(|map| read(map, options, progress)).collect::<Result<Vec<_>>>()?;
     let (first, second) = (read[0].grid(), read[read.len() - 1].grid());
     if first != second {
         let [first, second] =
@@ -116,6 +115,17 @@ pub fn measure(maps: &[Input], options: &Options, progress: &dyn Progress) -> Re
     settings.purify_b = options.purify_b;
     settings.pixel_window = !options.no_pixel_window;
     settings.iterations = options.iterations.unwrap_or(settings.iterations);
+
+    let (mask, missing) = mask::build(&read, options, progress)?;
+    for (map, input) in read.iter_mut().zip(maps) {
+        let t = map.plane_mut(Stokes::T);
+        if let Some([monopole, dipole]) = t.and_then(|t| dipole::remove_if_dominant(t, &mask)) {
+            progress.note(&format!(
+                "{}: a monopole of {monopole:.1} µK and a dipole of {dipole:.1} µK are removed",
+                input.label().display()
+            ));
+        }
+    }
     // TE takes its T from the first map.
     let mut order: Vec<&Map> = read.iter().collect();
     if read[0].plane(Stokes::T).is_none() && read[read.len() - 1].plane(Stokes::T).is_some() {
@@ -123,7 +133,6 @@ pub fn measure(maps: &[Input], options: &Options, progress: &dyn Progress) -> Re
         settings.beams.reverse();
     }
 
-    let (mask, missing) = mask(&read, options, progress)?;
     let sky_fraction = mask.sky_fraction();
     let estimator = Estimator::new(mask, &settings)?;
     let mut fields = Vec::new();
@@ -165,50 +174,6 @@ fn read(input: &Input, options: &Options, progress: &dyn Progress) -> Result<Map
         [true, false, false] | [_, true, true] => Ok(map),
         _ => Err(Error::file(path, "has data for neither T nor both Q and U; give a map that has")),
     }
-}
-
-/// The mask that the options describe, and the number of missing pixels that joined it.
-fn mask(maps: &[Map], options: &Options, progress: &dyn Progress) -> Result<(Mask, usize)> {
-    let grid = maps[0].grid();
-    let mut given = Mask::full(grid)?;
-    let mut sharp = Mask::full(grid)?;
-    for source in &options.masks {
-        let (mask, path) = (source.read_mask(options.ordering)?, source.mask_label());
-        // A sharp mask stays one, although averaging it onto coarser pixels blurs its edge.
-        let product = if mask.is_binary() { &mut sharp } else { &mut given };
-        *product = product.product(&mask).map_err(|error| error.in_file(path))?;
-    }
-    if let Some(degrees) = options.cut_latitude {
-        sharp = sharp.product(&Mask::latitude_cut(grid, degrees)?)?;
-    }
-    if options.quijote_footprint {
-        sharp = sharp.product(&Mask::quijote(grid)?)?;
-    }
-
-    let asked = given.product(&sharp)?;
-    let kept = maps.iter().try_fold(asked.clone(), |mask, map| mask.without_missing(map))?;
-    let lost = || asked.values().iter().zip(kept.values()).map(|(asked, kept)| asked != kept);
-    let missing = lost().filter(|&lost| lost).count();
-    if missing > 0 {
-        progress.note(&format!("{missing} missing pixels join the mask"));
-    }
-
-    if let Some(degrees) = options.apodize {
-        let mask = if degrees == 0.0 { kept } else { kept.apodize(options.taper, degrees)? };
-        return Ok((mask, missing));
-    }
-    // Gaps leave the user's own taper as it is, unless purification needs them smooth too.
-    let sharp_gaps = missing > 0 && (options.purify_b || given.is_binary());
-    if !sharp_gaps && !sharp.values().contains(&0.0) {
-        return Ok((kept, missing));
-    }
-    let (degrees, pixels) = if options.purify_b { PURIFYING_TAPER } else { DEFAULT_TAPER };
-    let degrees = (pixels * grid.nside().pixel_size().to_degrees()).clamp(degrees, 60.0);
-    progress.note(&format!(
-        "sharp edges of the mask are tapered over {degrees:.1}°; --apodize sets another width, or 0"
-    ));
-    let holes = Mask::new(grid, lost().map(|lost| f32::from(!lost)).collect())?;
-    Ok((given.product(&sharp.product(&holes)?.apodize(options.taper, degrees)?)?, missing))
 }
 
 impl Spectra {
