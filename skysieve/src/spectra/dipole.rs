@@ -16,6 +16,11 @@ pub fn remove_if_dominant(t: &mut [f32], mask: &Mask) -> Option<[f64; 2]> {
     if ratio < STANDS_OUT / mask.sky_fraction() {
         return None;
     }
+    remove(t, mask)
+}
+
+/// The same whether or not they stand out.
+pub fn remove(t: &mut [f32], mask: &Mask) -> Option<[f64; 2]> {
     let (fitted, _) = fit(t, mask, 1)?;
     for (pixel, value) in t.iter_mut().enumerate() {
         *value = (f64::from(*value) - fitted.dot(&basis(mask, pixel))) as f32;
@@ -26,7 +31,8 @@ pub fn remove_if_dominant(t: &mut [f32], mask: &Mask) -> Option<[f64; 2]> {
 /// The least-squares fit to every `stride`th pixel, and its variance over that of the residual.
 fn fit(t: &[f32], mask: &Mask, stride: usize) -> Option<(Vector4<f64>, f64)> {
     let (mut normal, mut projection, mut total) = (Matrix4::zeros(), Vector4::zeros(), 0.0);
-    for pixel in (0..t.len()).step_by(stride).filter(|&pixel| mask.values()[pixel] > 0.0) {
+    let kept = |&pixel: &usize| mask.values()[pixel] > 0.0 && t[pixel].is_finite();
+    for pixel in (0..t.len()).step_by(stride).filter(kept) {
         let (weight, value) = (f64::from(mask.values()[pixel]), f64::from(t[pixel]));
         let basis = basis(mask, pixel);
         normal += weight * basis * basis.transpose();

@@ -1,7 +1,7 @@
 //! Full-sky bandpowers from maps: the work of `skysieve spectra`.
 
-mod dipole;
-mod mask;
+pub(crate) mod dipole;
+pub(crate) mod mask;
 
 use std::path::{Path, PathBuf};
 

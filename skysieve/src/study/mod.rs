@@ -22,6 +22,7 @@ mod provenance;
 pub mod quijote;
 mod report;
 mod results;
+mod splits;
 mod store;
 pub mod wmap;
 

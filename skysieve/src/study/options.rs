@@ -102,6 +102,16 @@ impl Kind {
             Self::Quijote(_) => "quijote",
         }
     }
+
+    /// The same without the options that no simulation depends on.
+    pub(super) fn simulated(&self) -> Self {
+        match self.clone() {
+            Self::Wmap(own) => {
+                Self::Wmap(wmap::Options { theory: Vec::new(), noise_uncertainty: None, ..own })
+            }
+            other => other,
+        }
+    }
 }
 
 impl Options {

@@ -12,6 +12,9 @@ use sky::fits::Header;
 use super::{Options, Shared};
 use crate::{Error, Result, builtin};
 
+/// The role of a file that results are only compared with.
+pub(super) const THEORY: &str = "theory";
+
 /// Enough to repeat a study, and to tell it from any other.
 #[derive(Clone, Debug, Serialize)]
 pub struct Provenance {
@@ -63,8 +66,9 @@ impl Provenance {
         // Maps may move or come in another order, and a study may be given more simulations.
         let (shared, version) = (&options.shared, env!("CARGO_PKG_VERSION"));
         let settings = Shared { maps: Vec::new(), mask: Vec::new(), sims: None, ..shared.clone() };
-        let settings = Options { shared: settings, study: options.study.clone() }.fields()?;
-        let content: Vec<_> = inputs.iter().map(|input| (&input.role, &input.sha256)).collect();
+        let settings = Options { shared: settings, study: options.study.simulated() }.fields()?;
+        let used = inputs.iter().filter(|input| input.role != THEORY);
+        let content: Vec<_> = used.map(|input| (&input.role, &input.sha256)).collect();
         let mut hash = Sha256::new();
         hash.update(serde_json::json!([version, settings, content]).to_string());
         builtin::ALL.iter().for_each(|model| hash.update(model.sieve));
