@@ -12,10 +12,11 @@ use sky::fits::ReadOptions;
 use sky::flat::{Grid, PolarizedFit};
 use sky::harmonics::Beam;
 use sky::patch::Centre;
-use sky::region::{Region, Settings};
+use sky::region::{Plan, Region, Settings};
 use sky::{Map, Ordering, Stokes, Unit};
 
 pub use self::labels::Labels;
+pub(crate) use self::report::rounded;
 use crate::clean::{BandMap, Input, Source};
 use crate::plot::Figure;
 use crate::{Error, Progress, Result, output};
@@ -28,6 +29,34 @@ pub struct Site {
     /// Galactic longitude and latitude.
     #[serde(flatten)]
     pub centre: Centre,
+}
+
+impl Site {
+    /// Plans its patch for maps on `grid`. With `labels` that keeps only the pixels labelled like
+    /// its centre, and the site that is returned has that label.
+    pub(crate) fn plan(
+        self,
+        grid: sky::Grid,
+        beam: &Beam,
+        settings: &Settings,
+        observed: impl Fn(usize) -> bool,
+        labels: Option<&Labels>,
+    ) -> Result<(Self, Plan)> {
+        let centre = self.centre.galactic_to(grid.frame());
+        let label = labels.map(|labels| labels.at(centre.vector()));
+        let inside = |pixel| {
+            let own = label.flatten();
+            own.is_some() && labels.and_then(|labels| labels.at(grid.vector(pixel))) == own
+        };
+        let outline = labels.map(|_| &inside as &dyn Fn(usize) -> bool);
+        let plan = Region::plan(centre, grid, beam, settings, observed, outline)?;
+        Ok((Self { region: label.unwrap_or(self.region), ..self }, plan))
+    }
+
+    /// The error, saying where it arose.
+    pub(crate) fn blame(self, error: Error) -> Error {
+        Error::invalid(format!("at {}: {error}", self.centre))
+    }
 }
 
 /// The twelve patches of Casas et al.
@@ -183,20 +212,11 @@ impl Job<'_> {
         let observed = |pixel: usize| planes.iter().all(|plane| plane[pixel].is_finite());
         let done = AtomicUsize::new(0);
 
-        let row = |&site: &Site| -> Result<Row> {
-            let centre = site.centre.galactic_to(grid.frame());
-            let label = labels.map(|labels| labels.at(centre.vector()));
-            let inside = |pixel| {
-                let own = label.flatten();
-                own.is_some() && labels.and_then(|labels| labels.at(grid.vector(pixel))) == own
-            };
-            let outline = labels.map(|_| &inside as &dyn Fn(usize) -> bool);
-            let plan = Region::plan(centre, grid, self.beam, self.settings, observed, outline)?;
+        let row = |site: &Site| -> Result<Row> {
+            let (site, plan) = site.plan(grid, self.beam, self.settings, observed, labels)?;
             let fit = plan.region.map(|region| region.fit(first, second)).transpose();
-            let fit =
-                fit.map_err(|error| Error::invalid(format!("at {}: {error}", site.centre)))?;
+            let fit = fit.map_err(|error| site.blame(error.into()))?;
             progress.step("regions", done.fetch_add(1, Relaxed) + 1, self.sites.len())?;
-            let site = Site { region: label.unwrap_or(site.region), ..site };
             Ok(Row { site, observed: plan.observed, fit })
         };
         // Gathered first, so that the error reported does not depend on which thread was quickest.

@@ -103,7 +103,7 @@ impl fmt::Display for Regions {
 }
 
 /// The value and its error, to the error's second digit.
-fn rounded(Measured { value, error }: Measured) -> String {
+pub fn rounded(Measured { value, error }: Measured) -> String {
     match 1.0 - error.log10().floor() {
         digits @ ..=5.0 => format!("{value:.0$} ± {error:.0$}", digits.max(0.0) as usize),
         _ => format!("{value:.1e} ± {error:.0e}"),

@@ -1,0 +1,68 @@
+//! The network's transfer function, measured around one region's own spectra.
+//!
+//! Its bandpowers n answer the sky's, c, as n = m + G·(c − c₀) + G·H·z. Here c₀ is the simulated
+//! spectrum and m the network's mean there, G its gain in each bin, z the part of c − c₀ that
+//! changes amplitudes and slopes, and H how the gain follows those: a brighter sky is filtered
+//! less. Inverting this is a Newton step from a linear estimate, so no training prior is left.
+
+use nalgebra::{DMatrix, DVector};
+
+use super::field::{Field, Method};
+use super::simulation::{NUDGES, Simulation, VARIED, direction, nudged};
+use crate::{Error, Result};
+
+pub struct Response {
+    /// G: how the network's bandpower follows the Wiener filter's, which has a gain of 1.
+    pub gain: DVector<f64>,
+    simulated: DVector<f64>,
+    /// m.
+    pub mean: DVector<f64>,
+    /// From (n − m)/G to c − c₀.
+    inverse: DMatrix<f64>,
+}
+
+impl Response {
+    pub fn measure(field: &Field, simulations: &[Simulation]) -> Result<Self> {
+        let [(network_mean, network), (linear_mean, linear)] = [Method::Network, Method::Wiener]
+            .map(|method| {
+                let columns: Vec<_> =
+                    simulations.iter().map(|each| each.powers[method as usize].clone()).collect();
+                let mut powers = DMatrix::from_columns(&columns);
+                let mean = powers.column_mean();
+                powers.column_iter_mut().for_each(|mut column| column -= &mean);
+                (mean, powers)
+            });
+        let products = |a: &DMatrix<f64>, b: &DMatrix<f64>| a.component_mul(b).column_sum();
+        let gain = products(&network, &linear).component_div(&products(&linear, &linear));
+        // The linear method's mean is known, so the chance that both share can be taken out.
+        let chance = linear_mean - field.expected(Method::Wiener, field.spectra);
+        let mean = network_mean - gain.component_mul(&chance);
+
+        let simulated = field.expected(Method::Network, field.spectra);
+        let bins = simulated.len();
+        let (mut steps, mut extra) = (DMatrix::zeros(bins, NUDGES), DMatrix::zeros(bins, NUDGES));
+        for (number, simulation) in simulations.iter().enumerate().take(VARIED) {
+            for nudge in 0..NUDGES {
+                let spectra = nudged(field.spectra, nudge, number);
+                let step = field.expected(Method::Network, spectra) - &simulated;
+                let beyond = simulation.change(nudge, Method::Network).component_div(&gain)
+                    - simulation.change(nudge, Method::Wiener);
+                steps.column_mut(nudge).axpy(direction(number), &step, 1.0);
+                extra.column_mut(nudge).axpy(direction(number), &beyond, 1.0);
+            }
+        }
+        let weights = gain.component_mul(&gain).component_div(&products(&network, &network));
+        let weighted = steps.transpose() * DMatrix::from_diagonal(&weights);
+        let projection = (&weighted * (steps + &extra)).lu().solve(&weighted);
+        let inverse = projection.map(|to_z| DMatrix::identity(bins, bins) - extra * to_z);
+        let inverse = inverse.filter(|matrix| matrix.iter().all(|value| value.is_finite()));
+        let problem = "the network's output does not follow the sky; check the maps' weights";
+        let inverse = inverse.ok_or_else(|| Error::invalid(problem))?;
+        Ok(Self { gain, simulated, mean, inverse })
+    }
+
+    /// The sky's bandpowers, from the network's.
+    pub fn undo(&self, network: &DVector<f64>) -> DVector<f64> {
+        &self.simulated + &self.inverse * (network - &self.mean).component_div(&self.gain)
+    }
+}

@@ -1,0 +1,265 @@
+//! QUIJOTE's maps in memory: the user's files or a simulated survey, masked alike in every band.
+
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use sky::harmonics::Beam;
+use sky::mask::Mask;
+use sky::simulate::{Planes, Settings, Simulator, SkyModel};
+use sky::{Grid, Instrument, Map, Nside, Ordering, Stokes, Weight};
+
+use super::Tools;
+use crate::clean::{self, BandMap, Cleaner, Input};
+use crate::study::Shared;
+use crate::{Error, Progress, Result};
+
+/// The shares of the survey's time, by their names in messages.
+const SPLITS: [&str; 3] = ["whole survey", "half 1", "half 2"];
+/// What file names put before a half's number.
+const HALF_WORDS: [&str; 4] = ["halfmission", "half", "hm", "split"];
+
+/// Every map is in RING order, has weights and a beam, and lacks the same pixels.
+pub struct Survey {
+    /// The files that were read, each with its role.
+    pub files: Vec<(String, PathBuf)>,
+    /// Each band over the whole survey.
+    pub whole: Vec<BandMap>,
+    pub halves: Option<[Vec<BandMap>; 2]>,
+    /// The synchrotron that the network should give, if the sky is simulated.
+    pub truth: Option<Map>,
+}
+
+impl Survey {
+    /// Checks the headers of all files, and only then reads them.
+    pub fn read(shared: &Shared, tools: &Tools, progress: &dyn Progress) -> Result<Self> {
+        let inputs = sort(shared)?;
+        let options = clean::Options {
+            unit: shared.unit,
+            ordering: shared.ordering,
+            beam_arcmin: shared.beam,
+            trust: shared.trust_inputs,
+            ..Default::default()
+        };
+        let mut opened = Vec::new();
+        for (split, inputs) in inputs.iter().enumerate().filter(|(_, inputs)| !inputs.is_empty()) {
+            let cleaner = Cleaner::open(&tools.model, inputs, &options, progress);
+            let named = |error| Error::invalid(format!("{}: {error}", SPLITS[split]));
+            opened.push((split, cleaner.map_err(named)?));
+        }
+        let sky = |cleaner: &Cleaner| (cleaner.grid().nside(), cleaner.grid().frame());
+        if let Some((split, odd)) = opened.iter().find(|(_, other)| sky(other) != sky(&opened[0].1))
+        {
+            let [odd, usual] =
+                [odd, &opened[0].1].map(sky).map(|(n, f)| format!("nside {n} ({f})"));
+            return Err(Error::invalid(format!(
+                "{} has {odd}, but {} has {usual}; give all maps on one grid",
+                SPLITS[*split], SPLITS[opened[0].0]
+            )));
+        }
+        let keep = kept(&shared.mask, shared.ordering, opened[0].1.grid())?;
+
+        let (mut files, mut splits) = (Vec::new(), [None, None, None]);
+        for (done, (split, cleaner)) in opened.iter().enumerate() {
+            progress.step("reading", done, opened.len())?;
+            let role = |band: &sky::Band| format!("band {}, {}", band.name, SPLITS[*split]);
+            let roles = tools.instrument.bands.iter().map(role);
+            files.extend(roles.zip(cleaner.labels().map(Path::to_owned)));
+            splits[*split] = Some(complete(cleaner.band_maps()?, *split, tools, progress)?);
+        }
+        require_one_beam(&splits, &tools.instrument)?;
+        let [whole, first, second] = splits;
+        Self::new(files, whole, first.zip(second).map(Into::into), None, &keep)
+    }
+
+    /// The default sky as the survey would release it, but with or without FDEC.
+    pub fn simulate(
+        (nside, seed): (Nside, u64),
+        fdec: bool,
+        keep: &Mask,
+        tools: &Tools,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let mut instrument = tools.instrument.clone();
+        instrument.survey.fdec = fdec;
+        let (model, settings) =
+            (SkyModel::load("default")?, Settings::new(nside, Planes::Polarization));
+        let simulator = Simulator::new(&instrument, &model, settings)?;
+        let sky = simulator.sky(seed, 0);
+        let mut halves = [Vec::new(), Vec::new()];
+        for (at, band) in instrument.bands.iter().enumerate() {
+            progress.step("simulating the survey", at, instrument.bands.len())?;
+            for (half, map) in halves.iter_mut().zip(sky.halves(at)?) {
+                half.push(BandMap { map, beam_arcmin: Some(band.fwhm_arcmin) });
+            }
+        }
+        let beam = Beam::gaussian(tools.target.fwhm_arcmin)?;
+        let truth = sky.truth("synchrotron", (&instrument.bands[0]).into(), &beam)?;
+        Self::new(Vec::new(), None, Some(halves), Some(truth), keep)
+    }
+
+    /// Cuts from all maps what any of them lacks, and makes the whole from the halves if need be.
+    fn new(
+        files: Vec<(String, PathBuf)>,
+        mut whole: Option<Vec<BandMap>>,
+        mut halves: Option<[Vec<BandMap>; 2]>,
+        mut truth: Option<Map>,
+        keep: &Mask,
+    ) -> Result<Self> {
+        let splits = whole.iter_mut().chain(halves.iter_mut().flatten());
+        let mut maps: Vec<_> = splits.flatten().map(|band| &mut band.map).collect();
+        let mut cut: Vec<_> = keep.values().iter().map(|&share| share < 0.5).collect();
+        for map in &maps {
+            let pixels = map.require(Stokes::Q)?.iter().zip(map.require(Stokes::U)?);
+            // Some surveys blank with exact zeros.
+            let lacks = pixels.map(|(&q, &u)| (q + u).is_nan() || q == 0.0 && u == 0.0);
+            cut.iter_mut().zip(lacks).for_each(|(cut, lacks)| *cut |= lacks);
+        }
+        maps.extend(&mut truth);
+        maps.into_par_iter().for_each(|map| map.blank(&cut));
+        let means = || {
+            let [first, second] = halves.as_ref().expect("there are halves if there is no whole");
+            first.par_iter().zip(second).map(|(first, second)| mean(first, second)).collect()
+        };
+        Ok(Self { files, whole: whole.map_or_else(means, Ok)?, halves, truth })
+    }
+
+    pub fn grid(&self) -> Grid {
+        self.whole[0].map.grid()
+    }
+
+    /// Each band's FWHM in arcminutes.
+    pub fn beams(&self) -> Vec<f64> {
+        self.whole.iter().filter_map(|band| band.beam_arcmin).collect()
+    }
+}
+
+/// The product of `masks`, or with none the survey's own analysis mask.
+pub fn kept(masks: &[PathBuf], ordering: Option<Ordering>, grid: Grid) -> Result<Mask> {
+    if masks.is_empty() {
+        return Ok(Mask::quijote(grid)?);
+    }
+    masks.iter().try_fold(Mask::full(grid)?, |all, path| {
+        Ok(all.product(&Mask::read(path, ordering)?).map_err(|error| error.in_file(path))?)
+    })
+}
+
+/// The inputs of each of the [`SPLITS`].
+fn sort(shared: &Shared) -> Result<[Vec<Input<'static>>; 3]> {
+    let mut splits = [Vec::new(), Vec::new(), Vec::new()];
+    for argument in &shared.maps {
+        let mut input = Input::parse(argument);
+        let name = input.label().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let named = half_in(&name).map(|(_, half)| half);
+        let stated = input.band.as_deref().and_then(half_in);
+        if let (Some(band), Some((start, half))) = (&mut input.band, stated) {
+            if named.is_some_and(|named| named != half) && !shared.trust_inputs {
+                return Err(Error::invalid(format!(
+                    "{name} is given as half {half}, against its name; correct that, or pass \
+                     --trust-inputs"
+                )));
+            }
+            band.truncate(start);
+            input.band.take_if(|band| band.is_empty());
+        }
+        splits[stated.map(|(_, half)| half).or(named).unwrap_or(0)].push(input);
+    }
+    let remedy = "give each band's _half1 and _half2 files, or state a half as in 11half1=FILE";
+    match [1, 2].map(|half| splits[half].is_empty()) {
+        [true, true] if !shared.as_published => Err(Error::invalid(format!(
+            "no half of the survey is given, and the default method crosses the two; {remedy}. \
+             --as-published runs on the whole maps alone"
+        ))),
+        [true, false] => Err(Error::invalid(format!("half 1 is missing; {remedy}"))),
+        [false, true] => Err(Error::invalid(format!("half 2 is missing; {remedy}"))),
+        _ => Ok(splits),
+    }
+}
+
+/// Where a name says which half it is, and that half.
+fn half_in(name: &str) -> Option<(usize, usize)> {
+    let name = name.to_ascii_lowercase();
+    let mut words = HALF_WORDS.iter().flat_map(|word| name.rmatch_indices(word));
+    words.find_map(|(start, word)| {
+        let rest = name[start + word.len()..].trim_start_matches(['_', '-', ' ']);
+        let number = rest.split(|letter: char| !letter.is_ascii_digit()).next()?;
+        Some((start, number.parse().ok().filter(|half| (1..=2).contains(half))?))
+    })
+}
+
+/// The bands in RING order, with the instrument's beam and noise where their files state none.
+fn complete(
+    bands: Vec<BandMap>,
+    split: usize,
+    tools: &Tools,
+    progress: &dyn Progress,
+) -> Result<Vec<BandMap>> {
+    if bands.iter().any(|band| band.beam_arcmin.is_none()) {
+        let split = SPLITS[split];
+        progress.note(&format!("{split}: no beam is stated; taken as the bands' own"));
+    }
+    let complete = |(given, band): (BandMap, &sky::Band)| {
+        let mut map = given.map.into_ordering(Ordering::Ring)?;
+        if map.weight(Weight::QQ).and(map.weight(Weight::UU)).is_none() {
+            let (name, share) = (&band.name, if split == 0 { 1.0 } else { 0.5 });
+            progress.note(&format!("band {name}, {}: no weights; taken as even", SPLITS[split]));
+            let weight = share * map.nside().pixel_area() / band.noise.polarization_power();
+            let even = vec![weight as f32; map.grid().pixels()];
+            map = map.with_weight(Weight::QQ, even.clone())?.with_weight(Weight::UU, even)?;
+        }
+        Ok(BandMap { map, beam_arcmin: given.beam_arcmin.or(Some(band.fwhm_arcmin)) })
+    };
+    bands.into_iter().zip(&tools.instrument.bands).map(complete).collect()
+}
+
+fn require_one_beam(splits: &[Option<Vec<BandMap>>; 3], instrument: &Instrument) -> Result<()> {
+    for (at, band) in instrument.bands.iter().enumerate() {
+        let beam = |(maps, split): (&Option<Vec<BandMap>>, _)| {
+            Some((maps.as_ref()?[at].beam_arcmin?, split))
+        };
+        let beams: Vec<_> = splits.iter().zip(SPLITS).filter_map(beam).collect();
+        let (usual, first) = beams[0];
+        if let Some((odd, split)) = beams.iter().find(|(beam, _)| (beam - usual).abs() > 0.1) {
+            return Err(Error::invalid(format!(
+                "band {} has a beam of {odd}′ in {split}, but {usual}′ in {first}; give all its \
+                 maps smoothed, or none",
+                band.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The weighted mean of two halves.
+fn mean(first: &BandMap, second: &BandMap) -> Result<BandMap> {
+    let mut map = Map::new(first.map.grid());
+    for (stokes, weight) in [(Stokes::Q, Weight::QQ), (Stokes::U, Weight::UU)] {
+        let [ones, others] = [first, second].map(|half| {
+            let weights = half.map.weight(weight).unwrap_or_default();
+            half.map.require(stokes).map(|values| values.iter().zip(weights))
+        });
+        let (values, weights) = (ones?.zip(others?))
+            .map(|((a, wa), (b, wb))| ((a * wa + b * wb) / (wa + wb), wa + wb))
+            .unzip();
+        map = map.with(stokes, values)?.with_weight(weight, weights)?;
+    }
+    Ok(BandMap { map, beam_arcmin: first.beam_arcmin })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn halves_are_found_in_names() {
+        for (name, half) in [
+            ("quijote_mfi_skymap_11ghz_512_dr1_half2.fits", Some(2)),
+            ("11GHz.HALF_1.FITS", Some(1)),
+            ("map_halfmission-2_19ghz.fits", Some(2)),
+            ("13hm1", Some(1)),
+            ("quijote_mfi_skymap_11ghz_512_dr1.fits", None),
+            ("half_11ghz.fits", None),
+        ] {
+            assert_eq!(half_in(name).map(|(_, half)| half), half, "{name}");
+        }
+    }
+}
