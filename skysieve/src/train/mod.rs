@@ -110,7 +110,6 @@ fn learn(
     }
     let job = Job {
         graph: &lesson.start().map_err(refusal)?,
-        frozen: &[],
         biases: lesson.biases(),
         settings: lesson.settings(),
         source: lesson.source(),
@@ -125,7 +124,7 @@ fn learn(
         let stage = best(now.history).map_or("training".into(), |best| {
             format!("training, best loss {:.4}", best.validation)
         });
-        heard = progress.step(&stage, now.step as usize, now.steps as usize);
+        heard = progress.step(&stage, now.step as usize, job.settings.steps as usize);
         if heard.is_err() || started.elapsed().as_secs_f64() > 60.0 * limit {
             return ControlFlow::Break(());
         }

@@ -5,23 +5,22 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::{Job, Split};
-use crate::network::{Device, Network, Trained, add_to, samples_per_shard};
+use crate::network::{Device, Network, add_to, samples_per_shard};
 
 /// The most gradient values held at once by shards that wait to be added up.
 const WAITING_VALUES: usize = 1 << 24;
 
-/// The mean loss over `samples`. With `trained`, also its gradient; otherwise that is empty.
+/// The mean loss over `samples`. For training samples also its gradient; otherwise that is empty.
 pub fn measure(
     job: &Job,
     parameters: &[f32],
     split: Split,
     samples: Range<u64>,
-    trained: Option<&[Trained]>,
 ) -> (f64, Vec<f32>) {
-    let graph = job.graph;
+    let (graph, training) = (job.graph, split == Split::Training);
     let network = Network::new(graph, parameters, job.device);
     let values = (samples.end - samples.start) as f64 * graph.output_shape().values() as f64;
-    let blank = || vec![0.0; if trained.is_some() { parameters.len() } else { 0 }];
+    let blank = || vec![0.0; if training { parameters.len() } else { 0 }];
     let size = match job.device == Device::Cpu {
         true => samples_per_shard(graph),
         false => job.settings.batch as usize,
@@ -36,9 +35,9 @@ pub fn measure(
         }
         let loss: f64 = errors.iter().zip(&slopes).map(|(e, s)| f64::from(e * s)).sum();
         let mut gradient = blank();
-        if let Some(trained) = trained {
+        if training {
             slopes *= (2.0 / values) as f32;
-            network.backward(activations, slopes.view(), trained, &mut gradient);
+            network.backward(activations, slopes.view(), job.biases, &mut gradient);
         }
         (loss, gradient)
     };

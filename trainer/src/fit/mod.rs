@@ -20,9 +20,9 @@ use serde::{Deserialize, Serialize};
 use self::checkpoint::State;
 use self::optimizer::Memory;
 pub use self::settings::{Optimizer, Schedule, Settings};
-use crate::graph::{Graph, NodeId};
+use crate::graph::Graph;
 pub use crate::network::Device;
-use crate::network::{Trained, parameters};
+use crate::network::parameters;
 
 /// Which of two disjoint sets a sample belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,8 +61,6 @@ impl<F: Fn(Split, Range<u64>) -> Batch + Sync> Source for F {
 pub struct Job<'a> {
     /// The network, with its starting weights.
     pub graph: &'a Graph,
-    /// Nodes that keep their weights and biases.
-    pub frozen: &'a [NodeId],
     /// Whether biases are trained.
     pub biases: bool,
     /// The optimizer and schedule.
@@ -93,12 +91,6 @@ pub struct Record {
 pub struct Progress<'a> {
     /// Steps taken.
     pub step: u64,
-    /// Steps in the whole run.
-    pub steps: u64,
-    /// The last batch's loss.
-    pub loss: f64,
-    /// Wall time so far, earlier sittings included.
-    pub seconds: f64,
     /// The validations so far.
     pub history: &'a [Record],
 }
@@ -148,19 +140,13 @@ pub fn fit(
 ) -> Result<Fitted, FitError> {
     let settings = job.settings;
     settings.check().map_err(FitError::Settings)?;
-    let trained: Vec<Trained> = (0..job.graph.nodes().len())
-        .map(|node| !job.frozen.contains(&node))
-        .map(|free| Trained { weights: free, biases: free && job.biases })
-        .collect();
-    let slots = parameters::slots(job.graph).into_iter().zip(&trained);
-    let layers: Vec<_> = slots.filter(|(_, is)| is.weights).map(|(slot, _)| slot).collect();
+    let layers = parameters::slots(job.graph);
 
     let mut state = start(&job)?;
     let (started, earlier) = (Instant::now(), state.seconds);
     while state.step < settings.steps {
         let samples = state.step * settings.batch..(state.step + 1) * settings.batch;
-        let (loss, mut gradient) =
-            loss::measure(&job, &state.parameters, Split::Training, samples, Some(&trained));
+        let (loss, mut gradient) = loss::measure(&job, &state.parameters, Split::Training, samples);
         state.memory.update(settings, state.step, &layers, &mut gradient, &mut state.parameters);
         state.step += 1;
         state.recent_loss += loss;
@@ -172,8 +158,7 @@ pub fn fit(
             validate(&job, &mut state)?;
         }
         state.seconds = earlier + started.elapsed().as_secs_f64();
-        let State { step, seconds, ref history, .. } = state;
-        let stop = report(&Progress { step, steps: settings.steps, loss, seconds, history });
+        let stop = report(&Progress { step: state.step, history: &state.history });
         if let Some(path) = job.checkpoint.filter(|_| due || stop.is_break()) {
             state.write(path)?;
         }
@@ -214,14 +199,14 @@ fn fingerprint(job: &Job, parameters: &[f32]) -> u64 {
         // No step depends on how many follow, so such a run can be lengthened.
         settings.steps = 0;
     }
-    let facts = (job.identity, settings, job.frozen, job.biases, parameters);
+    let facts = (job.identity, settings, job.biases, parameters);
     checkpoint::hash(&postcard::to_extend(&facts, Vec::new()).expect("a vector always has room"))
 }
 
 /// Adds a record, and keeps the parameters if they are the best so far.
 fn validate(job: &Job, state: &mut State) -> Result<(), FitError> {
     let samples = 0..job.settings.validation;
-    let (validation, _) = loss::measure(job, &state.parameters, Split::Validation, samples, None);
+    let (validation, _) = loss::measure(job, &state.parameters, Split::Validation, samples);
     if !validation.is_finite() {
         return Err(FitError::Diverged(state.step));
     }

@@ -28,7 +28,7 @@ impl Memory {
         }
     }
 
-    /// Takes step number `step`. Only the weights of `layers` are regularised, and a parameter whose
+    /// Takes step number `step`. Only weights are regularised, and a parameter whose
     /// gradient has always been zero does not move otherwise.
     pub fn update(
         &mut self,

@@ -35,7 +35,7 @@ fn distances(split: Split, numbers: Range<u64>) -> Batch {
 
 fn job<'a>(graph: &'a Graph, settings: &'a Settings, checkpoint: Option<&'a Path>) -> Job<'a> {
     let (source, device) = (&distances, Device::Cpu);
-    Job { graph, frozen: &[], biases: true, settings, source, identity: "test", checkpoint, device }
+    Job { graph, biases: true, settings, source, identity: "test", checkpoint, device }
 }
 
 fn run(job: Job) -> Result<Fitted, FitError> {
@@ -105,10 +105,9 @@ fn a_damaged_or_foreign_checkpoint_is_refused_and_left_alone() {
 }
 
 #[test]
-fn frozen_nodes_and_untrained_biases_stay_as_they_were() {
+fn untrained_biases_stay_as_they_were() {
     let (graph, settings) = (graph(), settings());
-    let fitted = run(Job { frozen: &[1], biases: false, ..job(&graph, &settings, None) }).unwrap();
-    assert_eq!(fitted.graph.nodes()[1], graph.nodes()[1]);
+    let fitted = run(Job { biases: false, ..job(&graph, &settings, None) }).unwrap();
     assert_ne!(fitted.graph.nodes()[2], graph.nodes()[2]);
     let Op::Dense { bias, .. } = &fitted.graph.nodes()[2].op else { panic!("not dense") };
     assert_eq!(bias, Array1::<f32>::zeros(12));

@@ -46,13 +46,6 @@ pub(crate) struct Activations {
     padded: Vec<Option<Tensor<4>>>,
 }
 
-/// Which parameters of a node need their gradient.
-#[derive(Clone, Copy)]
-pub(crate) struct Trained {
-    pub weights: bool,
-    pub biases: bool,
-}
-
 impl Activations {
     /// One node's output, as `[sample, channel, row, column]`.
     pub fn array(&self, node: NodeId) -> Array4<f32> {
@@ -133,21 +126,21 @@ impl<'a> Network<'a> {
         Activations { outputs, padded }
     }
 
-    /// Adds to `gradient` the derivative of a loss by each trained parameter, given its derivative
-    /// by each output.
+    /// Adds to `gradient` the derivative of a loss by each weight, and by each bias if `biases`,
+    /// given its derivative by each output.
     pub fn backward(
         &self,
         mut activations: Activations,
         by_output: ArrayView4<f32>,
-        trained: &[Trained],
+        biases: bool,
         gradient: &mut [f32],
     ) {
         let nodes = self.graph.nodes();
-        // A node needs a derivative only if it, or something that it reads, is trained.
+        // A node needs a derivative only if it, or something that it reads, has weights.
         let mut needed: Vec<bool> = Vec::with_capacity(nodes.len());
         for (id, node) in nodes.iter().enumerate() {
-            let own = self.layers[id].is_some() && (trained[id].weights || trained[id].biases);
-            needed.push(own || node.inputs.iter().any(|&input| needed[input]));
+            needed
+                .push(self.layers[id].is_some() || node.inputs.iter().any(|&input| needed[input]));
         }
         let mut pending: Vec<Option<Tensor<4>>> = vec![None; nodes.len()];
         pending[self.graph.output()] = Some(self.tensor(by_output));
@@ -158,8 +151,11 @@ impl<'a> Network<'a> {
             let by_inputs = match &self.layers[id] {
                 Some(layer) => {
                     let padded = activations.padded[id].take();
-                    let wanted = (trained[id], needed[node.inputs[0]]);
-                    Vec::from_iter(layer.backward(input, padded, by_node, wanted, gradient))
+                    if biases {
+                        layer.add_bias_gradient(by_node.clone(), gradient);
+                    }
+                    let pass_back = needed[node.inputs[0]];
+                    Vec::from_iter(layer.backward(input, padded, by_node, pass_back, gradient))
                 }
                 None => self.pass_back(node, input, output, by_node),
             };
@@ -233,21 +229,22 @@ impl Layer {
         }
     }
 
-    /// Adds this layer's part of the gradient, and gives the derivative by its input if that is
+    fn add_bias_gradient(&self, by_node: Tensor<4>, gradient: &mut [f32]) {
+        let sums = by_node.flatten::<2>(0, 2).sum_dim(0);
+        add_to(&mut gradient[self.slot.biases.clone()], floats(&sums.into_data()));
+    }
+
+    /// Adds the weights' part of the gradient, and gives the derivative by the input if that is
     /// wanted. Only a transposed convolution has no `padded` input.
     fn backward(
         &self,
         input: Tensor<4>,
         padded: Option<Tensor<4>>,
         by_node: Tensor<4>,
-        (trained, pass_back): (Trained, bool),
+        pass_back: bool,
         gradient: &mut [f32],
     ) -> Option<Tensor<4>> {
         let Self { convolution, slot, .. } = self;
-        if trained.biases {
-            let sums = by_node.clone().flatten::<2>(0, 2).sum_dim(0);
-            add_to(&mut gradient[slot.biases.clone()], floats(&sums.into_data()));
-        }
         let transposed = padded.is_none();
         let (fine, coarse) = match padded {
             Some(padded) => (padded, by_node),
@@ -257,9 +254,7 @@ impl Layer {
             true => convolution.apply(fine.clone()),
             false => convolution.adjoint(coarse.clone()),
         });
-        if trained.weights {
-            convolution.add_weight_gradient(fine, coarse, &mut gradient[slot.weights.clone()]);
-        }
+        convolution.add_weight_gradient(fine, coarse, &mut gradient[slot.weights.clone()]);
         by_input
     }
 }

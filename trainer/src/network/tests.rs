@@ -55,9 +55,8 @@ type Derivatives = (Vec<f32>, Vec<f32>);
 fn ours(network: &Network, inputs: &Array4<f32>, probe: &Array4<f32>) -> Derivatives {
     let activations = network.forward(inputs.view());
     let output = activations.array(network.graph.output());
-    let trained = vec![Trained { weights: true, biases: true }; network.layers.len()];
     let mut gradient = vec![0.0; network.graph.parameters()];
-    network.backward(activations, probe.view(), &trained, &mut gradient);
+    network.backward(activations, probe.view(), true, &mut gradient);
     (output.into_iter().collect(), gradient)
 }
 

@@ -27,7 +27,6 @@ fn train(recipe: &PixelRecipe) -> (Graph, f64) {
     let problem = Problem::new(&simulator(recipe)).unwrap();
     let job = Job {
         graph: &problem.start().unwrap(),
-        frozen: &[],
         biases: problem.biases(),
         settings: &recipe.training,
         source: &problem,
