@@ -76,8 +76,7 @@ pub fn quantize(
 }
 
 fn read_card(path: &Path, graph: &Graph) -> Result<Card> {
-    let text = std::fs::read_to_string(path).map_err(|cause| Error::read(path, cause))?;
-    let card = Card::from_toml(&text)?;
+    let card = Card::from_toml(&sky::text::read(path)?)?;
     card.maps.as_ref().map_or(Ok(()), |maps| check_fit(maps, graph))?;
     Ok(card)
 }

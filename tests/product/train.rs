@@ -150,3 +150,41 @@ fn a_faulty_recipe_is_refused_and_leaves_nothing() {
     scratch.refuses(["train", "wmap", "-o", "out"], &["wmap-t", "wmap-paper-spin"]);
     scratch.refuses(["train", "mine/recipe.toml", "-o", "mine/trio.toml"], &["is a file"]);
 }
+
+#[test]
+fn a_recipe_saved_on_windows_gives_the_same_network() {
+    let scratch = scratch(RECIPE);
+    let text = format!("\u{feff}# µK{RECIPE}").replace('\n', "\r\n");
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let [plain, bom, wide] = [RECIPE.into(), text.into_bytes(), utf16].map(|bytes: Vec<u8>| {
+        fs::write(scratch.path("mine/recipe.toml"), bytes).unwrap();
+        scratch.json(["train", "mine/recipe.toml", "-o", "out"]);
+        fs::read(scratch.path("out/trio-p.onnx")).unwrap()
+    });
+    assert!(plain == bom && plain == wide);
+}
+
+/// A limit on the size of files stands in for a full disk.
+#[cfg(unix)]
+#[test]
+fn a_failed_write_keeps_the_earlier_model_and_the_run_goes_on_later() {
+    let scratch = scratch(RECIPE);
+    let command = |seed, folder| ["train", "mine/recipe.toml", "--seed", seed, "-o", folder];
+    scratch.json(command("1", "out"));
+    let earlier = contents(&scratch, "out");
+    // With no blocks the checkpoint fails, and with 16 only the picture does.
+    for blocks in [0, 16] {
+        let limited = format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$@\"");
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &limited, "sh", env!("CARGO_BIN_EXE_skysieve")]);
+        let output =
+            shell.args(command("2", "out")).current_dir(scratch.path("")).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        let mut left = contents(&scratch, "out");
+        assert_eq!(left.remove("trio-p.checkpoint").is_some(), blocks > 0);
+        assert!(left == earlier);
+    }
+    scratch.json(command("2", "out"));
+    scratch.json(command("2", "whole"));
+    assert!(contents(&scratch, "out") == contents(&scratch, "whole"));
+}

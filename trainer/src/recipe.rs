@@ -38,14 +38,12 @@ pub const BUILT_IN: &[(&str, &str)] = recipes![
 /// A recipe that cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum RecipeError {
-    /// Neither a readable file nor a built-in name.
-    #[error("{}: {source}; give a TOML file or one of {}", path.display(), built_in_names())]
-    Unreadable {
-        /// What was asked for.
-        path: PathBuf,
-        /// Why it could not be read.
-        source: std::io::Error,
-    },
+    /// Neither a file nor a built-in name.
+    #[error("{}: no such recipe; give a TOML file or one of {}", .0.display(), built_in_names())]
+    Unknown(PathBuf),
+    /// The file cannot be read.
+    #[error(transparent)]
+    Unreadable(#[from] sky::Error),
     /// Malformed TOML, or a key that is unknown, missing or of the wrong type.
     #[error("{origin}: {source}")]
     Syntax {
@@ -116,12 +114,14 @@ impl Recipe {
     /// The built-in recipe of that name, or else the TOML file at that path.
     pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self, RecipeError> {
         let path = name_or_path.as_ref();
-        if let Some((name, text)) = BUILT_IN.iter().find(|(name, _)| path.as_os_str() == *name) {
+        let named = |(name, _): &&(&str, &str)| path.as_os_str().eq_ignore_ascii_case(name);
+        if let Some((name, text)) = BUILT_IN.iter().find(named) {
             return Self::parse(text, name);
         }
-        let text = std::fs::read_to_string(path)
-            .map_err(|source| RecipeError::Unreadable { path: path.to_owned(), source })?;
-        let recipe = Self::parse(&text, &path.display().to_string())?;
+        if !path.exists() {
+            return Err(RecipeError::Unknown(path.to_owned()));
+        }
+        let recipe = Self::parse(&sky::text::read(path)?, &path.display().to_string())?;
         Ok(Self { path: Some(path.to_owned()), ..recipe })
     }
 
