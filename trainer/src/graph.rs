@@ -295,16 +295,20 @@ impl Graph {
 
     /// The number of weights and biases in dense and convolution nodes.
     pub fn parameters(&self) -> usize {
-        let count = |node: &Node| match &node.op {
-            Op::Dense { weights, bias } => weights.len() + bias.len(),
-            Op::Conv(conv) | Op::ConvTranspose(conv) => conv.weights.len() + conv.bias.len(),
-            _ => 0,
-        };
-        self.nodes.iter().map(count).sum()
+        self.nodes.iter().map(|node| node.op.parameters()).sum()
     }
 }
 
 impl Op {
+    /// The number of its weights and biases.
+    pub fn parameters(&self) -> usize {
+        match self {
+            Self::Dense { weights, bias } => weights.len() + bias.len(),
+            Self::Conv(conv) | Self::ConvTranspose(conv) => conv.weights.len() + conv.bias.len(),
+            _ => 0,
+        }
+    }
+
     /// A convolution padded as Keras pads "same": the output has `ceil(input / stride)` rows, and an
     /// odd row of padding goes below.
     pub fn conv_same(

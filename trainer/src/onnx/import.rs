@@ -9,7 +9,7 @@ use onnx_rs::ast::{self, Dimension};
 use super::call::{Call, Value};
 use super::constant::{self, Constant, is_float};
 use super::flow::{Axis, Flow};
-use super::{MAX_NODES, OnnxError, Outcome};
+use super::{MAX_CONSTANT_VALUES, MAX_NODES, OnnxError, Outcome};
 use crate::graph::{Graph, GraphError, Layout, NodeId, Op, Shape};
 
 /// Stands for the batch's length in shape arithmetic: a prime that no other axis is likely to have.
@@ -115,16 +115,23 @@ struct Failure {
 impl<'a> File<'a> {
     fn walk(&self, shape: Shape, layout: Layout, batch: usize) -> Result<Graph, Failure> {
         let graph = Graph::new(shape, layout).map_err(|error| Failure { after: 0, error })?;
-        let mut builder = Builder { graph, name: String::new(), paddings: HashMap::new() };
+        let mut builder =
+            Builder { graph, name: String::new(), parameters: 0, paddings: HashMap::new() };
         let input = Flow::new(Graph::INPUT, shape, layout, batch);
         let mut values = HashMap::from([(self.input, Value::Flow(input))]);
         let needed = self.needed();
+        let mut held = 0;
         for (after, node) in self.graph.node.iter().enumerate() {
             for (output, &name) in
                 node.output.iter().enumerate().filter(|(_, name)| needed.contains(*name))
             {
                 builder.name = if node.name.is_empty() { name } else { node.name }.to_owned();
-                let value = self.evaluate(node, output, &values, &mut builder);
+                let value = self.evaluate(node, output, &values, &mut builder).and_then(|value| {
+                    if let Value::Constant(constant) = &value {
+                        held += constant.values.len();
+                    }
+                    within_limit(held + builder.parameters).map(|()| value)
+                });
                 let failure = |cause| Failure {
                     after,
                     error: GraphError { node: builder.name.clone(), cause },
@@ -187,6 +194,14 @@ impl<'a> File<'a> {
     }
 }
 
+/// A small file can ask for many large arrays, so their sum is limited too.
+fn within_limit(values: usize) -> Outcome<()> {
+    if values > MAX_CONSTANT_VALUES {
+        return Err(format!("with it, weights and constants exceed {MAX_CONSTANT_VALUES} values"));
+    }
+    Ok(())
+}
+
 fn shape_of(call: &Call) -> Outcome<Constant> {
     let dims = call.value(0)?.dims();
     let rank = dims.len() as i64;
@@ -200,12 +215,16 @@ pub(super) struct Builder {
     pub graph: Graph,
     /// The name of the ONNX node being read.
     name: String,
+    /// The weights and biases so far.
+    parameters: usize,
     /// For each node that only pads with zeros, the rows and columns that it puts first.
     pub paddings: HashMap<NodeId, [usize; 2]>,
 }
 
 impl Builder {
     pub fn push(&mut self, op: Op, inputs: &[NodeId]) -> Outcome<NodeId> {
+        self.parameters += op.parameters();
+        within_limit(self.parameters)?;
         self.graph.push(self.name.clone(), op, inputs).map_err(|error| error.cause)
     }
 

@@ -18,7 +18,7 @@ use crate::graph::{Graph, GraphError};
 
 /// The largest ONNX file that is read.
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
-/// The most values in one constant tensor.
+/// The most values in all weights and constants together.
 pub const MAX_CONSTANT_VALUES: usize = 1 << 27;
 /// The most operators in one file.
 pub const MAX_NODES: usize = 20_000;
