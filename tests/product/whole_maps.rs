@@ -1,7 +1,7 @@
 //! `clean` and `validate` with patch models.
 
-use skysieve::sky::fits::{Header, Table, TableColumn, write_tables};
-use skysieve::sky::harmonics::{Alm, Beam, Spin, Transform};
+use skysieve::sky::fits::{Header, MapFile, Table, TableColumn, write_tables};
+use skysieve::sky::harmonics::{Alm, Beam, Spin, Transform, match_beam};
 use skysieve::sky::simulate::{Law, Stream};
 use skysieve::sky::{Grid, Instrument, Map, Nside, Ordering, Stokes, Weight};
 
@@ -103,9 +103,92 @@ fn maps_without_weights_take_the_survey_s_noise() {
     assert!(distance(&with, &without) < 0.1, "{}", distance(&with, &without));
 }
 
+/// The same bands with `change` applied to Q and U, and their weights multiplied by `factor`.
+fn altered(bands: &[Map], factor: f32, change: impl Fn(usize, &Map) -> Map) -> Scratch {
+    let alter = |(at, band): (usize, &Map)| {
+        let weights = band.weight(Weight::QQ).unwrap().iter().map(|weight| weight * factor);
+        let (map, weights) = (change(at, band), weights.collect::<Vec<_>>());
+        map.with_weight(Weight::QQ, weights.clone())
+            .unwrap()
+            .with_weight(Weight::UU, weights)
+            .unwrap()
+    };
+    folder(&bands.iter().enumerate().map(alter).collect::<Vec<_>>())
+}
+
+/// The rms error of a cleaning, in µK.
+fn error(scratch: &Scratch, more: &[&str]) -> f64 {
+    scratch.json(cleaning("quijote", more));
+    distance(&scratch.read("out.fits"), &synchrotron(1.0, 60.0))
+}
+
 #[test]
-fn maps_smoother_than_the_output_are_refused() {
-    folder(&bands(1.0, true)).refuses(cleaning("quijote", &["--beam", "120"]), &["sharpen"]);
+fn an_unstated_smoothing_is_found_and_one_beyond_the_outputs_is_refused() {
+    let (bands, own) = (bands(1.0, true), Instrument::load("quijote").unwrap().bands);
+    let smoothed = |arcmin: f64| {
+        let beam = |arcmin| Beam::gaussian(arcmin).unwrap();
+        altered(&bands, 1.0, |at, map| {
+            match_beam(map, &beam(own[at].fwhm_arcmin), &beam(arcmin)).unwrap()
+        })
+    };
+    let degree = smoothed(60.0);
+    assert_eq!(error(&degree, &[]), error(&degree, &["--beam", "60"]));
+    let wide = smoothed(120.0);
+    wide.refuses(cleaning("quijote", &[]), &["sharpen"]);
+    wide.refuses(cleaning("quijote", &["--beam", "120"]), &["sharpen", "120"]);
+}
+
+#[test]
+fn weights_that_contradict_the_maps_give_way() {
+    let bands = bands(1.0, true);
+    let right = error(&folder(&bands), &[]);
+    for factor in [1e-6, 0.04, 100.0] {
+        let scratch = altered(&bands, factor, |_, map| map.clone());
+        let (corrected, trusted) = (error(&scratch, &[]), error(&scratch, &["--trust-inputs"]));
+        assert!(
+            corrected < 1.02 * right && trusted > corrected,
+            "{factor}: {corrected} {trusted} {right}"
+        );
+    }
+}
+
+#[test]
+fn a_deeper_or_shallower_survey_needs_no_weights() {
+    let usual = error(&folder(&bands(1.0, false)), &[]);
+    // The error of a least-squares filter grows more slowly than the noise.
+    for (noise, most) in [(0.0, 0.2), (0.1, 0.3), (10.0, 4.0)] {
+        let found = error(&folder(&bands(noise, false)), &[]);
+        assert!(found < most * usual, "{noise}: {found} against {usual}");
+    }
+}
+
+#[test]
+fn a_wrong_unit_and_swapped_bands_are_refused() {
+    let mut bands = bands(1.0, true);
+    for factor in [1e-3f32, 1e3] {
+        let scaled = |_, map: &Map| {
+            let mut map = map.clone();
+            let (q, u) = map.polarization_mut().unwrap();
+            q.iter_mut().chain(u).for_each(|value| *value *= factor);
+            map
+        };
+        altered(&bands, factor.powi(-2), scaled).refuses(cleaning("quijote", &[]), &["unit"]);
+    }
+    for pair in [(0, 1), (1, 2), (2, 3), (0, 3)] {
+        bands.swap(pair.0, pair.1);
+        folder(&bands).refuses(cleaning("quijote", &[]), &["swapped"]);
+        bands.swap(pair.0, pair.1);
+    }
+}
+
+#[test]
+fn a_coarse_map_states_the_beam_that_it_has() {
+    let scratch = Scratch::new();
+    scratch.json(["simulate", "quijote", "--nside", "64", "--stokes", "qu", "-o", "."]);
+    let files = [11, 13, 17, 19].map(|ghz| format!("quijote_mfi_skymap_{ghz}ghz_64_dr1.fits"));
+    let files = files.iter().map(String::as_str);
+    scratch.json(["clean", "quijote", "-o", "out.fits"].into_iter().chain(files));
+    assert_eq!(MapFile::open(scratch.path("out.fits")).unwrap().beam_arcmin(), Some(78.0));
 }
 
 #[cfg(feature = "train")]

@@ -68,6 +68,12 @@ struct Line {
     slope_weight: Image,
 }
 
+impl Line {
+    fn observed(&self) -> Image {
+        self.weight.mapv(|weight| f32::from(weight > 0.0))
+    }
+}
+
 impl Combiner {
     pub fn new(bands: &[Channel], target: Channel, pixel_arcmin: f64) -> Self {
         let variance = |map: Channel| {
@@ -89,11 +95,11 @@ impl Combiner {
         maps: ArrayView4<f32>,
         weights: ArrayView3<f32>,
     ) -> (Array3<f32>, Image) {
-        let [_, middle, wide] = &self.kernels;
+        let wide = &self.kernels[2];
         let line = self.fit_line(maps, weights);
         let (map, null) = self.correct_index(&line);
         let weight = &line.weight;
-        let observed = weight.mapv(|weight| f32::from(weight > 0.0));
+        let observed = line.observed();
         let [near, around, far] = self.kernels.each_ref().map(|kernel| kernel.apply(weight));
         let seen = wide.apply(&observed);
         let depth = ratio(&far, &seen);
@@ -120,9 +126,7 @@ impl Combiner {
                 set(2 * scale + stokes, image);
             }
         }
-        let null_power: f32 = null.iter().map(|null| middle.apply(null).pow2().sum()).sum();
-        // Smoothing white noise by 2 pixels divides its variance by 16π.
-        let excess = null_power * 8.0 * std::f32::consts::PI / observed.sum().max(1.0);
+        let excess = self.excess(&null, &observed);
         let measured = &noise * excess.sqrt();
         let [q, u] = &scales;
         let power = |scale: usize| &q[scale] * &q[scale] + &u[scale] * &u[scale];
@@ -139,6 +143,18 @@ impl Combiner {
         set(14, &measured);
         set(15, &(power(3).mapv(f32::sqrt) * &noise).mapv(f32::sqrt));
         (channels, coverage.mapv(|share| share.min(1.0)))
+    }
+
+    pub fn excess_noise(&self, maps: ArrayView4<f32>, weights: ArrayView3<f32>) -> f32 {
+        let line = self.fit_line(maps, weights);
+        self.excess(&self.correct_index(&line).1, &line.observed())
+    }
+
+    /// The power of the bands' disagreement on degree scales, over that of its white noise.
+    fn excess(&self, null: &Pair, observed: &Image) -> f32 {
+        let power: f32 = null.iter().map(|null| self.kernels[1].apply(null).pow2().sum()).sum();
+        // Smoothing white noise by 2 pixels divides its variance by 16π.
+        power * 8.0 * std::f32::consts::PI / observed.sum().max(1.0)
     }
 
     fn fit_line(&self, maps: ArrayView4<f32>, weights: ArrayView3<f32>) -> Line {

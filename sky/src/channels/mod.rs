@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use self::combined::Combiner;
 pub use self::combined::SMOOTHED_MAP;
+use crate::Nside;
 use crate::patch::Sampling;
 
 /// A way to turn a patch of maps into a network's inputs.
@@ -43,6 +44,11 @@ impl Encoding {
         }
     }
 
+    /// The FWHM by which that cut smooths a map of this `nside`.
+    pub fn blur_arcmin(self, pixel_arcmin: f64, nside: Nside) -> f64 {
+        self.sampling().blur(pixel_arcmin, 60.0 * nside.pixel_size().to_degrees())
+    }
+
     /// The network's input channels.
     pub fn inputs(self, bands: usize) -> usize {
         match self {
@@ -64,6 +70,14 @@ pub struct Channel {
     pub ghz: f64,
     /// The Gaussian beam's full width at half maximum.
     pub fwhm_arcmin: f64,
+}
+
+impl Channel {
+    /// The same map after a further Gaussian smoothing.
+    #[must_use]
+    pub fn blurred(self, fwhm_arcmin: f64) -> Self {
+        Self { fwhm_arcmin: libm::hypot(self.fwhm_arcmin, fwhm_arcmin), ..self }
+    }
 }
 
 /// An [`Encoding`] made ready for one set of bands.
@@ -112,6 +126,15 @@ impl Encoder {
                 Encoded { inputs: channels.insert_axis(Axis(0)), coverage, scales: [(0.0, 1.0); 2] }
             }
             &Method::MinMax { nearest } => min_max(maps, weights, nearest),
+        }
+    }
+
+    /// The power by which the bands disagree on degree scales, over the noise that their weights
+    /// state: 1 for white noise, and more with 1/f noise. None unless the encoding uses the noise.
+    pub fn excess_noise(&self, maps: ArrayView4<f32>, weights: ArrayView3<f32>) -> Option<f32> {
+        match &self.0 {
+            Method::Combined(combiner) => Some(combiner.excess_noise(maps, weights)),
+            Method::MinMax { .. } => None,
         }
     }
 }

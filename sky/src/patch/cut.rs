@@ -1,6 +1,6 @@
 //! From the sphere to a patch.
 
-use ndarray::Array2;
+use ndarray::{Array2, Array3, Array4, s};
 use serde::{Deserialize, Serialize};
 
 use super::Patch;
@@ -45,6 +45,15 @@ pub struct PolarizedCut {
     pub weight: Array2<f32>,
     /// About which share of each pixel was observed.
     pub coverage: Array2<f32>,
+}
+
+/// Q and U of several bands in a patch's frame.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cut {
+    /// `[band, Q or U, row, column]`; NaN where unobserved.
+    pub values: Array4<f32>,
+    /// Their inverse variances, `[band, row, column]`; 0 where unobserved.
+    pub weights: Array3<f32>,
 }
 
 /// One quantity without direction, such as T, in a patch.
@@ -233,6 +242,20 @@ impl Cutter {
             weight: sums.map(|sum| sum[2]),
             coverage: self.covered(&sums),
         })
+    }
+
+    /// [`Self::polarization`] of each map.
+    pub fn bands<'a>(&self, maps: impl ExactSizeIterator<Item = &'a Map>) -> Result<Cut> {
+        let (rows, columns) = self.patch.grid.shape();
+        let mut values = Array4::zeros((maps.len(), 2, rows, columns));
+        let mut weights = Array3::zeros((maps.len(), rows, columns));
+        for (band, map) in maps.enumerate() {
+            let cut = self.polarization(map)?;
+            values.slice_mut(s![band, 0, .., ..]).assign(&cut.q);
+            values.slice_mut(s![band, 1, .., ..]).assign(&cut.u);
+            weights.slice_mut(s![band, .., ..]).assign(&cut.weight);
+        }
+        Ok(Cut { values, weights })
     }
 
     /// Cuts one value per HEALPix pixel, with its inverse variances if there are any.

@@ -14,9 +14,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::cut::{Cutter, PolarizedCut, Sampling, ScalarCut};
+pub use self::cut::{Cut, Cutter, PolarizedCut, Sampling, ScalarCut};
 pub use self::mosaic::{Tiling, to_sphere};
-use crate::{Error, Frame, Result, flat};
+use crate::{Error, Frame, Grid, Result, flat};
 
 /// Where a patch touches the sphere, in degrees and in the frame of the map that it is cut from.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,12 @@ pub struct Centre {
 }
 
 impl Centre {
+    /// The centre of a HEALPix pixel.
+    pub fn of_pixel(sky: Grid, pixel: usize) -> Self {
+        let (theta, phi) = sky.angles(pixel);
+        Self { lon: phi.to_degrees(), lat: 90.0 - theta.to_degrees() }
+    }
+
     /// The unit vector.
     pub fn vector(self) -> [f64; 3] {
         let [lon, lat] = [self.lon, self.lat].map(|degrees| libm::sincos(degrees.to_radians()));

@@ -20,7 +20,10 @@ pub fn equalize(
     sample: &Sample,
     progress: &dyn Progress,
 ) -> Result<Option<f64>> {
-    let (Geometry::Pixel, Some(trained)) = (&maps.geometry, maps.common_beam_arcmin) else {
+    if let Geometry::Patch(layout) = &maps.geometry {
+        return Ok(Some(super::patches::output(maps, layout, bands[0].grid.nside())?.fwhm_arcmin));
+    }
+    let Some(trained) = maps.common_beam_arcmin else {
         let stated: Option<Vec<_>> = bands.iter().map(|band| band.beam_arcmin).collect();
         return Ok(maps.target.beam_arcmin.or(stated.and_then(|beams| common(&beams))));
     };

@@ -53,7 +53,7 @@ pub struct Options<'a> {
     pub beam_arcmin: Option<f64>,
     /// Pixels where this map is zero come out missing. It may have any nside and ordering.
     pub mask: Option<Source<'a>>,
-    /// Accept bands and units as given, even if they look mistaken.
+    /// Accept bands, units and weights as given, even if they look mistaken.
     pub trust: bool,
 }
 

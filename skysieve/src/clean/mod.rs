@@ -84,6 +84,7 @@ pub struct Cleaner<'a> {
     name: String,
     maps: Separation,
     axes: patches::Axes,
+    trust: bool,
     bands: Vec<Band<'a>>,
     cut: Option<Vec<bool>>,
     provenance: Header,
@@ -117,7 +118,16 @@ impl<'a> Cleaner<'a> {
         let files =
             sources.filter_map(Source::path).chain(model.path()).map(Path::to_owned).collect();
         let provenance = summary::provenance(model, &name, maps, &bands, mask, beam);
-        Ok(Self { name, maps: separation, axes, bands, cut, provenance, files })
+        Ok(Self {
+            name,
+            maps: separation,
+            axes,
+            trust: options.trust,
+            bands,
+            cut,
+            provenance,
+            files,
+        })
     }
 
     /// The output's grid.
@@ -214,7 +224,9 @@ impl<'a> Cleaner<'a> {
             absent.iter_mut().zip(values).for_each(|(absent, value)| *absent |= value.is_nan());
         }
         bands.iter_mut().for_each(|band| band.map.blank(&absent));
-        let mut map = patches::separate(&self.maps, layout, &bands, network, self.axes, progress)?;
+        let cleaner =
+            PatchCleaner::with(&self.maps, layout, self.axes, &bands, self.trust, progress)?;
+        let mut map = cleaner.separate(layout, &bands, network, progress)?;
         map.blank(&absent);
         let planes = self.maps.stokes_out.iter().map(|&stokes| map.require(stokes));
         sink(&planes.collect::<Result<Vec<_>, _>>()?)?;

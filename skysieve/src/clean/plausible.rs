@@ -52,6 +52,8 @@ fn level_is_real(
     levels: &[(usize, f64)],
 ) -> Result<()> {
     let (least, most) = if maps.stokes_in == [Stokes::T] { (1.0, 2e4) } else { (0.1, 2e3) };
+    // Below 30 GHz, synchrotron raises the floor.
+    let least = least * libm::pow(30.0 / maps.bands[levels[0].0].ghz, 3.0).max(1.0);
     // Noise in a pixel grows with nside.
     let most = most * (bands[0].grid.nside().get() as f64 / 512.0).max(1.0);
     // The CMB alone is the same in all bands, and can be as faint as it likes.

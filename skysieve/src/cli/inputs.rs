@@ -46,7 +46,7 @@ pub struct MapArgs {
     /// The beam of files that state none
     #[arg(long, value_name = "ARCMIN")]
     beam: Option<f64>,
-    /// Accept bands and units as given, even if they look mistaken
+    /// Accept bands, units and weights as given, even if they look mistaken
     #[arg(long)]
     trust_inputs: bool,
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 
-use ndarray::{Array3, Array4, Axis, stack};
+use ndarray::{Array3, Axis, stack};
 use serde::{Deserialize, Serialize};
 use sky::channels::{Channel, Encoded, Encoder};
 use sky::fits::{MapFile, ReadOptions};
-use sky::patch::{Centre, Cutter, Patch, PolarizedCut, Sampling};
+use sky::patch::{Centre, Cutter, Patch, Sampling};
 use sky::simulate::Stream;
 use sky::{Band, Error, Instrument, Map, Ordering, Stokes, Weight, flat};
 
@@ -58,6 +58,8 @@ impl Sky {
         if let Some(name) = files.bands.keys().find(|name| instrument.band_index(name).is_none()) {
             return Err(Error::invalid(format!("patch.sky: the instrument has no band {name:?}")));
         }
+        let encoding = recipe.network.encoding();
+        let blur = encoding.blur_arcmin(recipe.pixel_arcmin, truth.nside());
         let (mut bands, mut channels) = (Vec::new(), Vec::new());
         for band in &instrument.bands {
             let named = files.bands.iter().find(|(name, _)| name.eq_ignore_ascii_case(&band.name));
@@ -67,7 +69,8 @@ impl Sky {
             if map.grid() != truth.grid() {
                 return Err(Error::file(&path, "differs from the truth in nside or frame"));
             }
-            channels.push(Channel { ghz: band.ghz, fwhm_arcmin: beam.unwrap_or(band.fwhm_arcmin) });
+            let fwhm_arcmin = beam.unwrap_or(band.fwhm_arcmin);
+            channels.push(Channel { ghz: band.ghz, fwhm_arcmin }.blurred(blur));
             bands.push(map);
         }
         let holds =
@@ -78,7 +81,6 @@ impl Sky {
         if observed.is_empty() {
             return Err(Error::file(&path, "shares no observed pixel with its bands"));
         }
-        let encoding = recipe.network.encoding();
         let encoder = Encoder::new(encoding, &channels, recipe.target(), recipe.pixel_arcmin);
         let grid = flat::Grid::square(recipe.size, recipe.pixel_arcmin);
         let sky = Self { bands, truth, observed, encoder, grid, sampling: encoding.sampling() };
@@ -90,26 +92,16 @@ impl Sky {
     /// The patch around a random observed pixel, and its truth as `[Q or U, row, column]`.
     pub fn cut(&self, stream: &mut Stream) -> sky::Result<(Encoded, Array3<f32>)> {
         let pixel = self.observed[stream.uniform(0.0, self.observed.len() as f64) as usize];
-        let (theta, phi) = self.truth.grid().angles(pixel as usize);
-        let centre = Centre { lon: phi.to_degrees(), lat: 90.0 - theta.to_degrees() };
-        let patch = Patch::new(centre, self.grid)?;
-        let planes = |cut: &PolarizedCut| stack![Axis(0), cut.q, cut.u];
-
-        let cutter = Cutter::new(&patch, self.truth.grid(), self.sampling)?;
-        let (rows, columns) = self.grid.shape();
-        let mut maps = Array4::zeros((self.bands.len(), 2, rows, columns));
-        let mut weights = Array3::zeros((self.bands.len(), rows, columns));
-        for (band, map) in self.bands.iter().enumerate() {
-            let cut = cutter.polarization(map)?;
-            maps.index_axis_mut(Axis(0), band).assign(&planes(&cut));
-            weights.index_axis_mut(Axis(0), band).assign(&cut.weight);
-        }
-        let mut encoded = self.encoder.encode(maps.view(), weights.view());
+        let patch = Patch::new(Centre::of_pixel(self.truth.grid(), pixel as usize), self.grid)?;
+        let cut =
+            Cutter::new(&patch, self.truth.grid(), self.sampling)?.bands(self.bands.iter())?;
+        let mut encoded = self.encoder.encode(cut.values.view(), cut.weights.view());
 
         let truth = Cutter::new(&patch, self.truth.grid(), Sampling::Nearest)?;
         let truth = truth.polarization(&self.truth)?;
         encoded.coverage *= &truth.weight.mapv(|weight| f32::from(weight > 0.0));
-        Ok((encoded, planes(&truth).mapv(|value| if value.is_nan() { 0.0 } else { value })))
+        let truth = stack![Axis(0), truth.q, truth.u];
+        Ok((encoded, truth.mapv(|value| if value.is_nan() { 0.0 } else { value })))
     }
 
     /// Feeds `hasher` with every value of Q and U.
