@@ -2,6 +2,5 @@
 //! hands [`firmware_sim::serve`] a byte stream, a clock, the stored model and an arena.
 #![no_std]
 #![no_main]
-#![cfg_attr(target_arch = "sparc", feature(asm_experimental_arch))]
 
 mod boards;

@@ -1,23 +1,31 @@
 //! A LEON3 (SPARC V8, big-endian) with GRLIB's UART and timer.
 
-use core::{arch::global_asm, ptr};
+use core::ptr;
 
 use super::memory;
-
-global_asm!(include_str!("leon3.s"), main = sym main);
 
 const UART_DATA: Register = Register(0x8000_0100);
 const UART_STATUS: Register = Register(0x8000_0104);
 const UART_CONTROL: Register = Register(0x8000_0108);
 const DATA_READY: u32 = 1 << 0;
 const TRANSMITTER_EMPTY: u32 = 1 << 2;
-const RECEIVE_AND_TRANSMIT: u32 = 0b11;
+const RECEIVE_TRANSMIT_INTERRUPT: u32 = 0b111;
+
+const INTERRUPT_CLEAR: Register = Register(0x8000_020c);
+const INTERRUPT_MASK: Register = Register(0x8000_0240);
+const UART_INTERRUPT: u32 = 1 << 3;
 
 const SCALER_RELOAD: Register = Register(0x8000_0304);
 const TIMER_VALUE: Register = Register(0x8000_0310);
 const TIMER_RELOAD: Register = Register(0x8000_0314);
 const TIMER_CONTROL: Register = Register(0x8000_0318);
 const ENABLE_RESTART_LOAD: u32 = 0b111;
+
+// In `leon3.s`.
+unsafe extern "C" {
+    safe fn halt() -> !;
+    safe fn power_down();
+}
 
 struct Register(usize);
 
@@ -40,7 +48,12 @@ struct Leon3 {
 impl firmware_sim::Board for Leon3 {
     fn read(&mut self, buffer: &mut [u8]) -> usize {
         let ready = || UART_STATUS.read() & DATA_READY != 0;
-        while !ready() {}
+        // A byte that comes after the clearing leaves an interrupt pending, which ends the sleep.
+        // Mere polling would not do: QEMU refills a FIFO that was full only when the core sleeps.
+        INTERRUPT_CLEAR.write(UART_INTERRUPT);
+        while !ready() {
+            power_down();
+        }
         buffer.iter_mut().take_while(|_| ready()).map(|byte| *byte = UART_DATA.read() as u8).count()
     }
 
@@ -62,8 +75,11 @@ impl firmware_sim::Board for Leon3 {
     }
 }
 
+/// Called by `leon3.s`.
+#[unsafe(no_mangle)]
 extern "C" fn main() {
-    UART_CONTROL.write(RECEIVE_AND_TRANSMIT);
+    UART_CONTROL.write(RECEIVE_TRANSMIT_INTERRUPT);
+    INTERRUPT_MASK.write(UART_INTERRUPT);
     SCALER_RELOAD.write(0);
     TIMER_RELOAD.write(u32::MAX - 1);
     TIMER_CONTROL.write(ENABLE_RESTART_LOAD);
@@ -75,8 +91,5 @@ extern "C" fn main() {
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    unsafe extern "C" {
-        safe fn halt() -> !;
-    }
     halt()
 }

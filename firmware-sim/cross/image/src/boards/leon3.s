@@ -11,7 +11,7 @@
     .endr
     .endm
 
-    .global _start, halt
+    .global _start, halt, power_down
 _start:
     traps 1, reset
     traps 4, halt
@@ -30,7 +30,7 @@ reset:
     nop
     set _stack_start, %fp
     sub %fp, 96, %sp
-    call {main}
+    call main
     nop
 
 ! A trap while traps are off stops the processor.
@@ -40,6 +40,12 @@ halt:
     nop
     nop
     ta 0
+
+! Sleeps until an interrupt is pending.
+power_down:
+    wr %g0, %asr19
+    retl
+    nop
 
 ! Stores the oldest window on its stack, and marks it invalid.
 window_overflow:
