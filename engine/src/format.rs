@@ -33,7 +33,7 @@ type Table = crc::Table<{ if cfg!(target_os = "none") { 1 } else { 16 } }>;
 static CRC32: crc::Crc<u32, Table> = crc::Crc::<u32, Table>::new(&crc::CRC_32_ISO_HDLC);
 
 /// Everything in a model file.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Network<'a> {
     /// TOML text about bands, units, beam, training ranges and recipe. The engine only carries it.
     pub card: &'a str,
@@ -260,9 +260,23 @@ impl<'a> Network<'a> {
             VERSION => {}
             other => return Err(LoadError::Version(other)),
         }
-        match postcard::take_from_bytes(body) {
-            Ok((network, [])) => Ok(network),
-            _ => Err(LoadError::Malformed),
+        // Field by field: a derived decoder puts several copies of the layer table on the stack.
+        let mut rest = body;
+        let (card, entry, count): (_, _, usize) = take(&mut rest)?;
+        let mut layers = Vec::new();
+        for _ in 0..count {
+            layers.push(take(&mut rest)?).map_err(|_| LoadError::Malformed)?;
         }
+        let (exit, self_test) = take(&mut rest)?;
+        if !rest.is_empty() {
+            return Err(LoadError::Malformed);
+        }
+        Ok(Self { card, entry, layers, exit, self_test })
     }
+}
+
+fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T, LoadError> {
+    let value;
+    (value, *bytes) = postcard::take_from_bytes(bytes).map_err(|_| LoadError::Malformed)?;
+    Ok(value)
 }

@@ -37,13 +37,19 @@ pub trait Board {
 /// Loads the model in `partition`, tests it, and answers the host until the link closes. A model
 /// that fails is reported in answer to every request.
 pub fn serve(board: &mut impl Board, partition: &[u8], arena: &mut [u8]) {
-    let model = Model::load(partition::file(partition));
+    let model = load(partition);
     let mut stream = match &model {
         Ok(model) => start(model, arena),
         Err(LoadError::NotAModel | LoadError::Checksum) => Err(Refusal::Damaged),
         Err(_) => Err(Refusal::Unsupported),
     };
     converse(board, partition, &mut stream);
+}
+
+// Loading, starting and conversing each need much stack. Not inlined, they share it.
+#[inline(never)]
+fn load(partition: &[u8]) -> Result<Model<'_>, LoadError> {
+    Model::load(partition::file(partition))
 }
 
 #[inline(never)]
@@ -61,7 +67,6 @@ fn start<'a>(model: &'a Model<'a>, arena: &'a mut [u8]) -> Result<Stream<'a>, Re
     Ok(stream)
 }
 
-// Not inlined, so that its buffers share the stack with the loader's instead of adding to them.
 #[inline(never)]
 fn converse(board: &mut impl Board, partition: &[u8], stream: &mut Result<Stream, Refusal>) {
     let mut deframer = Deframer::<BYTES>::default();
