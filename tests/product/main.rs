@@ -12,6 +12,8 @@ mod quantize;
 mod regions;
 mod simulate;
 mod spectra;
+mod study;
+mod study_wmap;
 mod support;
 #[cfg(feature = "train")]
 mod train;

@@ -46,15 +46,28 @@ pub struct BandBeam {
     pub own: Profile,
     /// The map's width, unless it has WMAP's measured beam.
     pub fwhm_arcmin: Option<f64>,
+    /// Whether it was smoothed by the WMAP team, at nside 512 and from the measured beam.
+    pub smoothed_in_release: bool,
 }
 
 impl BandBeam {
-    /// The beams of band `index` in a map that has a Gaussian beam, or else WMAP's own.
-    pub fn new(index: usize, band: &Band, fwhm_arcmin: Option<f64>) -> Result<Self> {
+    /// The beams of band `index` in a map that has a Gaussian beam, or else WMAP's own. The
+    /// `released` maps state no beam in their headers.
+    pub fn new(
+        index: usize,
+        band: &Band,
+        fwhm_arcmin: Option<f64>,
+        released: bool,
+    ) -> Result<Self> {
         let measured = Profile::measured(index)?;
         let map = fwhm_arcmin.map_or_else(|| Ok(measured.clone()), Profile::gaussian)?;
         let smoothed = fwhm_arcmin.is_some_and(|fwhm| fwhm > 1.05 * band.fwhm_arcmin);
-        Ok(Self { own: if smoothed { measured } else { map.clone() }, map, fwhm_arcmin })
+        let own = match (smoothed, released) {
+            (false, _) => map.clone(),
+            (true, true) => measured,
+            (true, false) => Profile::gaussian(band.fwhm_arcmin)?,
+        };
+        Ok(Self { map, own, fwhm_arcmin, smoothed_in_release: smoothed && released })
     }
 
     pub fn is_smoothed(&self) -> bool {

@@ -230,9 +230,11 @@ impl Correction<'_> {
         // Noise is shared only by maps of one spin and one split.
         let check = self.checks[slot(spins[0])].as_ref();
         let check = check.filter(|_| spins[0] == spins[1] && !self.halves);
-        let noise = each(&|bin| {
+        let modelled = each(&|bin| {
             check.map_or(0.0, |check| check.level * ((usual[bin] - galaxy[bin]) / gain - cmb[bin]))
         });
+        let noise = each(&|bin| modelled[bin] * (1.0 + check.map_or(0.0, |c| c.departure(bin))));
+        // The null map mixes the bands otherwise, so all of its departure is in doubt.
         let doubt = |check: &NoiseCheck, bin| {
             let parts = [self.noise_uncertainty, check.level_error, check.departure(bin)];
             parts.iter().map(|part| part * part).sum::<f64>().sqrt()
@@ -253,7 +255,7 @@ impl Correction<'_> {
         Spectrum {
             values: each(&|bin| data[bin] / gain - noise[bin]),
             statistical: self.simulations.iter().map(shift).collect(),
-            noise_level: each(&|bin| check.map_or(0.0, |check| noise[bin] * doubt(check, bin))),
+            noise_level: each(&|bin| check.map_or(0.0, |check| modelled[bin] * doubt(check, bin))),
             foreground: each(&|bin| galaxy[bin] / gain),
             scatter: Vec::new(),
             noise,

@@ -75,10 +75,8 @@ impl<'a> Files<'a> {
     }
 
     fn find_beams(&self, opened: &[MapFile], progress: &dyn Progress) -> Result<Vec<BandBeam>> {
-        let stated = |path: &PathBuf| {
-            let file = opened.iter().find(|file| file.path() == path);
-            file.and_then(MapFile::beam_arcmin).or(self.shared.beam)
-        };
+        let file = |path: &PathBuf| opened.iter().find(|file| file.path() == path);
+        let stated = |path| file(path).and_then(MapFile::beam_arcmin).or(self.shared.beam);
         let first = &self.splits[0].1;
         let mut others = self.splits.iter().flat_map(|(_, paths)| paths.iter().zip(first));
         if let Some((odd, usual)) = others.find(|(path, usual)| stated(path) != stated(usual)) {
@@ -95,7 +93,11 @@ impl<'a> Files<'a> {
             });
         }
         let bands = self.instrument.bands.iter().zip(first).enumerate();
-        bands.map(|(at, (band, path))| BandBeam::new(at, band, stated(path).or(assumed))).collect()
+        let beam = |(at, (band, path))| {
+            let released = file(path).is_some_and(|file| file.number("FWHM").is_none());
+            BandBeam::new(at, band, stated(path).or(assumed), released)
+        };
+        bands.map(beam).collect()
     }
 
     fn read(&self, paths: &[PathBuf], band: usize) -> Result<Map> {
@@ -136,8 +138,27 @@ impl Source for Files<'_> {
                 coadd(&mean, count, &self.read(paths, band)?)
             })
         };
-        (0..self.splits()).map(half).collect()
+        let maps = (0..self.splits()).map(half).collect::<Result<Vec<_>>>()?;
+        if let [first, second] = &maps[..]
+            && !self.shared.trust_inputs
+            && first.planes().zip(second.planes()).any(|((_, a), (_, b))| same_values(a, b))
+        {
+            let other = self.splits[0].1[band].display();
+            return Err(Error::file(
+                &self.splits[1].1[band],
+                format!(
+                    "has the same values as {other}, so their noise would pass for signal; give \
+                     independent halves, or pass --trust-inputs"
+                ),
+            ));
+        }
+        Ok(maps)
     }
+}
+
+fn same_values(a: &[f32], b: &[f32]) -> bool {
+    a.iter().any(|value| value.is_normal())
+        && a.iter().zip(b).all(|(a, b)| a.to_bits() == b.to_bits())
 }
 
 /// The halves or the years if they are given, and otherwise the whole survey.

@@ -48,7 +48,8 @@ impl<'a> Known<'a> {
         halves: bool,
     ) -> Result<Self> {
         let nside = simulator.settings().nside;
-        let beam = |(at, band): (_, &sky::Band)| BandBeam::new(at, band, Some(band.fwhm_arcmin));
+        let beam =
+            |(at, band): (_, &sky::Band)| BandBeam::new(at, band, Some(band.fwhm_arcmin), false);
         Ok(Self {
             sky: simulator.sky(seed, 0),
             nside,

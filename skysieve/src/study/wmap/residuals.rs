@@ -18,7 +18,6 @@ impl Wmap {
             "model",
             "sky",
             "stokes",
-            "gain",
             "skewness",
             "excess_kurtosis",
             "largest_correlation",
@@ -26,13 +25,15 @@ impl Wmap {
             "rms_uk",
             "rms_scattered_uk",
         ]);
-        let methods = self.methods.cmb[..1].iter().chain(&self.methods.foregrounds);
+        // The paper's method has one of the five models as its network.
+        let repeated = self.survey.plan.published.then_some("nn-temp");
+        let methods = self.methods.cmb.iter().chain(&self.methods.foregrounds);
+        let methods = methods.filter(|method| Some(method.name) != repeated);
         for model in methods.flat_map(|method| &method.separators).filter_map(|each| each.model()) {
             let (name, [plain, scattered]) = measure(model)?;
             for (plain, scattered) in plain.iter().zip(&scattered) {
                 let labels = [name.clone(), plain.sky.clone(), plain.stokes.to_string()];
                 let numbers = [
-                    plain.gain.unwrap_or(f64::NAN),
                     plain.skewness,
                     plain.excess_kurtosis,
                     plain.correlations.values().fold(0.0, |largest, r| r.abs().max(largest)),

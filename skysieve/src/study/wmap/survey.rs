@@ -8,7 +8,7 @@ use sky::{Grid, Instrument, Map, Nside, Stokes, Weight};
 use super::Planes;
 use super::beams::{BandBeam, Profile};
 use super::modes::{Modes, slot, stokes_of, sum};
-use super::plan::Plan;
+use super::plan::{Plan, RELEASED_NSIDE};
 use crate::{Progress, Result};
 
 /// Where the maps come from.
@@ -115,7 +115,9 @@ impl Survey {
     /// Noise that has been through all that the maps have. Each `number` gives another.
     pub fn noise(&self, seed: u64, number: u64) -> Result<Splits> {
         let draw = |split: usize, band: usize| {
-            let BandBeam { map, own, .. } = &self.beams[band];
+            let BandBeam { map, own, smoothed_in_release, .. } = &self.beams[band];
+            let white_at =
+                if *smoothed_in_release { Nside::new(RELEASED_NSIDE)? } else { self.given_nside };
             let mut noise = self.noise[split].draw(band, seed, 2 * number + split as u64);
             for &spin in self.planes.spins() {
                 let factor = self.noise_levels[slot(spin)].sqrt() as f32;
@@ -130,8 +132,13 @@ impl Survey {
             let modes = || Modes::of(&noise, &self.transform);
             match (self.plan.published, self.beams[band].is_smoothed()) {
                 (true, false) => return Ok(noise),
-                (true, true) => modes().filtered(|ell, spin| map.at(ell, spin) / own.at(ell, spin)),
-                (false, _) => modes().filtered(self.filter_from(own)),
+                (true, true) => {
+                    let pixels = self.pixel_change(white_at);
+                    modes().filtered(|ell, spin| {
+                        map.at(ell, spin) / own.at(ell, spin) * pixels(ell, spin)
+                    })
+                }
+                (false, _) => modes().filtered(self.filter_from(own, white_at)),
             }
             .to_map(&self.transform)
         };
@@ -148,7 +155,7 @@ impl Survey {
 
     /// A new pixel is missing if any part of it was.
     fn at_common_beam(&self, map: &Map, beam: &Profile, analysis: &Transform) -> Result<Map> {
-        let modes = Modes::of(map, analysis).filtered(self.filter_from(beam));
+        let modes = Modes::of(map, analysis).filtered(self.filter_from(beam, map.nside()));
         let mut filtered = modes.to_map(&self.transform)?;
         if map.missing() > 0 {
             let seen = Mask::full(map.grid())?.without_missing(map)?.fitted_to(self.grid())?;
@@ -157,13 +164,15 @@ impl Survey {
         Ok(filtered)
     }
 
-    /// From `beam` and the given pixels to the common beam and the study's pixels.
-    fn filter_from(&self, beam: &Profile) -> impl Fn(usize, Spin) -> f64 {
-        let [old, new] = [self.given_nside, self.plan.nside].map(|nside| self.pixel_windows(nside));
-        move |ell, spin| {
-            let pixels = new[slot(spin)][ell] / old[slot(spin)][ell];
-            self.plan.window(ell, spin) / beam.at(ell, spin) * pixels
-        }
+    /// From `beam` and the pixels of `nside` to the common beam and the study's pixels.
+    fn filter_from(&self, beam: &Profile, nside: Nside) -> impl Fn(usize, Spin) -> f64 {
+        let pixels = self.pixel_change(nside);
+        move |ell, spin| self.plan.window(ell, spin) / beam.at(ell, spin) * pixels(ell, spin)
+    }
+
+    fn pixel_change(&self, from: Nside) -> impl Fn(usize, Spin) -> f64 {
+        let [old, new] = [from, self.plan.nside].map(|nside| self.pixel_windows(nside));
+        move |ell, spin| new[slot(spin)][ell] / old[slot(spin)][ell]
     }
 
     fn pixel_windows(&self, nside: Nside) -> [Vec<f64>; 2] {

@@ -76,8 +76,7 @@ impl Pages<'_> {
                 |method: usize| (if known { levels[method].error } else { levels[method].rms })[at];
             let [Some(network), Some(ilc), Some(fit)] = [0, 1, 2].map(level) else { continue };
             let what = if known { "error" } else { "rms" };
-            let verdict =
-                if network > ilc.min(fit) { "; the network is not the lowest" } else { "" };
+            let verdict = if network > 1.01 * ilc.min(fit) { ", so the network loses" } else { "" };
             report.finding(format!(
                 "The map's {what} in {name} is {network:.1} µK by the network, {ilc:.1} by ILC and \
                  {fit:.1} by least squares{verdict}."
@@ -96,6 +95,11 @@ impl Pages<'_> {
         }
         let [first, last] = self.mean_range();
         report.heading("Methods");
+        report.text(
+            "The internal linear combination (ILC) has the least variance under the mask. Where \
+             noise rules, as in Q and U, it gets there by leaving foregrounds in. Least squares \
+             removes foregrounds of fixed spectra, whatever noise that costs.",
+        );
         let caption = format!(
             "each method's response to the CMB; its map's rms under the mask, and its error if the \
              truth is known, in µK; and mean D_ℓ over ℓ = {first} to {last}. P is Q and U."

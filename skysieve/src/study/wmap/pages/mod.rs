@@ -12,7 +12,7 @@ use crate::study::Provenance;
 use crate::table::Table;
 
 /// Plots of polarization end here; further up, noise would flatten all else.
-const POLARIZATION_LMAX: f64 = 250.0;
+const POLARIZATION_LMAX: f64 = 190.0;
 
 pub struct Pages<'a> {
     study: &'a Wmap,

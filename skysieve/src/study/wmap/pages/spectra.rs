@@ -125,7 +125,7 @@ impl Pages<'_> {
             null = null.with_column(*name, ratios.clone());
             null = null.with_column(format!("{name}_err"), errors.clone());
             let plot = Plot::new(&format!("Null map of {name}"), "ℓ", "data / noise model");
-            let plot = plot.reference("", &self.ell, &vec![1.0; self.ell.len()]).log_y();
+            let plot = plot.reference("", &self.ell, &vec![1.0; self.ell.len()]);
             panels.push(plot.error_bars("", &self.ell, ratios, errors));
         }
         report.heading("Errors");

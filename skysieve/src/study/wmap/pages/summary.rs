@@ -93,9 +93,9 @@ impl Pages<'_> {
             _ => format!(
                 "There are no halves to cross, so simulated noise was subtracted. Its level was \
                  fitted to a combination of bands without CMB or foregrounds. The error bars \
-                 include {:.1}% of its power, and more in any bin where that combination departs \
-                 from the model.",
-                100.0 * study.noise_uncertainty
+                 include {}% of its power. Where that combination departs from the model in a \
+                 bin, the noise follows it, and the whole departure is added to the error.",
+                (100.0 * study.noise_uncertainty) as f32
             ),
         };
         format!(
