@@ -24,6 +24,12 @@ pub const fn budget(shift: u8) -> u32 {
     ((i32::MAX as u64).saturating_sub(2u64.wrapping_shl(shift as u32)) / VALUE) as u32
 }
 
+/// A run that is safe for any values, made longer for values no larger than `peak`.
+#[cfg(vector)]
+pub(crate) fn stretch(run: usize, peak: u16) -> usize {
+    run * (VALUE as usize / usize::from(peak).max(1))
+}
+
 /// The longest run of steps, at most `steps`, over which `N` sums all stay within `budget`,
 /// wherever it starts. `cost` gives each sum's `Σ|w|` in one step.
 #[inline(always)]

@@ -39,20 +39,22 @@ pub(crate) fn fill<'a>(
             let [down, across] = window.axes(false);
             output.fill(i16::MIN);
             for y in down.sources(row, size.height) {
-                let source = source(0, y);
-                for (column, output) in output.chunks_mut(pitch).enumerate() {
-                    for x in across.sources(column, size.width) {
-                        let pixel = source.get(x * pitch..).unwrap_or_default();
-                        output.iter_mut().zip(pixel).for_each(|(o, &value)| *o = value.max(*o));
-                    }
+                for x in across.reach(0) {
+                    // The first column whose tap lies in the source, and where.
+                    let stride = across.stride.max(1) as usize;
+                    let column = (x.min(0).unsigned_abs() as usize).div_ceil(stride);
+                    let x = (x + (column * stride) as i32) as usize;
+                    let from = source(0, y).get(x * pitch..).unwrap_or_default();
+                    let to = output.get_mut(column * pitch..).unwrap_or_default();
+                    merge((from, stride * pitch), (to, pitch), pitch, i16::max);
                 }
             }
         }
         Op::Upsample([down, across]) => {
-            let source = source(0, row / usize::from(*down).max(1)).chunks(pitch);
-            let repeats = output.chunks_mut((pitch * usize::from(*across)).max(1));
-            for (pixel, repeats) in source.zip(repeats) {
-                repeats.chunks_mut(pitch).for_each(|output| copy(pixel, output));
+            let (from, across) = (source(0, row / usize::from(*down).max(1)), usize::from(*across));
+            for x in 0..across {
+                let to = output.get_mut(x * pitch..).unwrap_or_default();
+                merge((from, pitch), (to, across * pitch), pitch, |_, value| value);
             }
         }
     }
@@ -66,6 +68,44 @@ pub(crate) fn fill<'a>(
             output.iter_mut().for_each(|value| *value = tanh((*value).into()));
             true
         }
+    }
+}
+
+/// Merges pixels of `pitch` values into others; each side comes with its step between pixels.
+/// Pieces of a fixed width become single instructions, and `rule` must bear their overlap.
+#[inline(always)]
+fn merge(
+    from: (&[i16], usize),
+    to: (&mut [i16], usize),
+    pitch: usize,
+    rule: impl Fn(i16, i16) -> i16,
+) {
+    #[inline(always)]
+    fn pieces<const N: usize>(
+        (from, from_step): (&[i16], usize),
+        (to, to_step): (&mut [i16], usize),
+        pitch: usize,
+        rule: impl Fn(i16, i16) -> i16,
+    ) {
+        for piece in 0..pitch.div_ceil(N) {
+            let first = (piece * N).min(pitch.saturating_sub(N));
+            let (mut here, mut there) = (first, first);
+            while let Some(from) = from.get(here..).and_then(<[_]>::first_chunk::<N>).copied()
+                && let Some(to) = to.get_mut(there..).and_then(<[_]>::first_chunk_mut::<N>)
+            {
+                let mut merged = *to;
+                for lane in 0..N {
+                    merged[lane] = rule(merged[lane], from[lane]);
+                }
+                *to = merged;
+                (here, there) = (here + from_step, there + to_step);
+            }
+        }
+    }
+    match pitch {
+        32.. if cfg!(vector) => pieces::<32>(from, to, pitch, rule),
+        8.. if cfg!(vector) => pieces::<8>(from, to, pitch, rule),
+        _ => pieces::<2>(from, to, pitch, rule),
     }
 }
 

@@ -1,5 +1,6 @@
 //! AVX2: eight lanes, with a multiply and an add for each pair of products.
 
+use core::arch::asm;
 use core::arch::x86_64::*;
 use core::arch::x86_64::{_mm256_castps_si256 as bits, _mm256_castsi256_ps as floats};
 
@@ -19,6 +20,7 @@ impl Avx2 {
 
 impl Simd for Avx2 {
     type V = V;
+    type Quad = __m128i;
     type Sum = V;
     const LANES: usize = 8;
     const TILE: usize = 6;
@@ -89,17 +91,13 @@ impl Simd for Avx2 {
                 _mm256_permute2x128_si256::<0x31>(low, high),
             ]
         }
-    }
-
-    #[inline(always)]
-    unsafe fn columns(self, first: *const f32, stride: usize) -> [V; 4] {
-        // SAFETY: `self` proves AVX2, and the caller that the eight rows are readable.
-        unsafe {
-            let mut rows = [_mm256_setzero_si256(); 4];
-            for row in 0..4 {
-                let (low, high) = (first.add(row * stride), first.add((row + 4) * stride));
-                rows[row] = _mm256_loadu2_m128i(high.cast(), low.cast());
-            }
+        fn insert(a: V, index: usize, quad: __m128i) -> V {
+            if index == 0 { _mm256_castsi128_si256(quad) } else { _mm256_inserti128_si256::<1>(a, quad) }
+        }
+        fn extract(a: V, index: usize) -> __m128i {
+            if index == 0 { _mm256_castsi256_si128(a) } else { _mm256_extracti128_si256::<1>(a) }
+        }
+        fn transpose(rows: [V; 4]) -> [V; 4] {
             let [a, b, c, d] = rows;
             let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
             let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
@@ -110,6 +108,19 @@ impl Simd for Avx2 {
                 _mm256_unpackhi_epi64(ab_high, cd_high),
             ]
         }
+    }
+
+    #[inline(always)]
+    fn hold(self, a: V) -> V {
+        #[target_feature(enable = "avx2")]
+        #[inline]
+        fn hold(mut a: V) -> V {
+            // SAFETY: there is no instruction.
+            unsafe { asm!("/* {} */", inout(ymm_reg) a, options(nomem, nostack, preserves_flags)) };
+            a
+        }
+        // SAFETY: `self` proves that the processor has that feature.
+        unsafe { hold(a) }
     }
 
     #[inline(always)]

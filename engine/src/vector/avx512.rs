@@ -1,5 +1,6 @@
 //! AVX-512 with VNNI: sixteen lanes, with one instruction for each pair of products.
 
+use core::arch::asm;
 use core::arch::x86_64::*;
 use core::arch::x86_64::{_mm512_castps_si512 as bits, _mm512_castsi512_ps as floats};
 
@@ -19,6 +20,7 @@ impl Avx512 {
 
 impl Simd for Avx512 {
     type V = V;
+    type Quad = __m128i;
     type Sum = V;
     const LANES: usize = 16;
     const TILE: usize = 8;
@@ -87,20 +89,23 @@ impl Simd for Avx512 {
             let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
             [_mm512_permutex2var_epi32(a, low, b), _mm512_permutex2var_epi32(a, high, b)]
         }
-    }
-
-    #[inline(always)]
-    unsafe fn columns(self, first: *const f32, stride: usize) -> [V; 4] {
-        // SAFETY: `self` proves AVX-512, and the caller that the sixteen rows are readable.
-        unsafe {
-            let mut rows = [_mm512_setzero_si512(); 4];
-            for row in 0..4 {
-                let quarter = |n: usize| _mm_loadu_si128(first.add((row + 4 * n) * stride).cast());
-                let one = _mm512_castsi128_si512(quarter(0));
-                let two = _mm512_inserti32x4::<1>(one, quarter(1));
-                let three = _mm512_inserti32x4::<2>(two, quarter(2));
-                rows[row] = _mm512_inserti32x4::<3>(three, quarter(3));
+        fn insert(a: V, index: usize, quad: __m128i) -> V {
+            match index {
+                0 => _mm512_castsi128_si512(quad),
+                1 => _mm512_inserti32x4::<1>(a, quad),
+                2 => _mm512_inserti32x4::<2>(a, quad),
+                _ => _mm512_inserti32x4::<3>(a, quad),
             }
+        }
+        fn extract(a: V, index: usize) -> __m128i {
+            match index {
+                0 => _mm512_castsi512_si128(a),
+                1 => _mm512_extracti32x4_epi32::<1>(a),
+                2 => _mm512_extracti32x4_epi32::<2>(a),
+                _ => _mm512_extracti32x4_epi32::<3>(a),
+            }
+        }
+        fn transpose(rows: [V; 4]) -> [V; 4] {
             let [a, b, c, d] = rows;
             let (ab_low, ab_high) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
             let (cd_low, cd_high) = (_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
@@ -111,6 +116,25 @@ impl Simd for Avx512 {
                 _mm512_unpackhi_epi64(ab_high, cd_high),
             ]
         }
+    }
+
+    #[inline(always)]
+    unsafe fn store_halves(self, a: V, count: usize, to: *mut i16) {
+        // SAFETY: `self` proves AVX-512, and the caller that the halves in the mask are writable.
+        unsafe { _mm512_mask_storeu_epi16(to, ((1u64 << count) - 1) as u32, a) }
+    }
+
+    #[inline(always)]
+    fn hold(self, a: V) -> V {
+        #[target_feature(enable = "avx512f")]
+        #[inline]
+        fn hold(mut a: V) -> V {
+            // SAFETY: there is no instruction.
+            unsafe { asm!("/* {} */", inout(zmm_reg) a, options(nomem, nostack, preserves_flags)) };
+            a
+        }
+        // SAFETY: `self` proves that the processor has that feature.
+        unsafe { hold(a) }
     }
 
     #[inline(always)]

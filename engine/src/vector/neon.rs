@@ -18,6 +18,7 @@ pub(crate) struct Neon;
 
 impl Simd for Neon {
     type V = V;
+    type Quad = V;
     type Sum = [V; 2];
     const LANES: usize = 4;
     const TILE: usize = 6;
@@ -94,11 +95,18 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
-    unsafe fn columns(self, first: *const f32, stride: usize) -> [V; 4] {
-        // SAFETY: the caller proves that the four rows are readable.
-        let row = |row: usize| unsafe { vld1q_s32(first.add(row * stride).cast()) };
-        let [ac_low, ac_high] = self.interleave(row(0), row(2));
-        let [bd_low, bd_high] = self.interleave(row(1), row(3));
+    fn insert(self, _: V, _: usize, quad: V) -> V {
+        quad
+    }
+
+    #[inline(always)]
+    fn extract(self, a: V, _: usize) -> V {
+        a
+    }
+
+    #[inline(always)]
+    fn transpose(self, [a, b, c, d]: [V; 4]) -> [V; 4] {
+        let ([ac_low, ac_high], [bd_low, bd_high]) = (self.interleave(a, c), self.interleave(b, d));
         bytemuck::cast([self.interleave(ac_low, bd_low), self.interleave(ac_high, bd_high)])
     }
 }

@@ -11,6 +11,8 @@ pub(super) const MAX_LANES: usize = 16;
 pub(super) trait Simd: Copy + Send + Sync {
     /// A vector.
     type V: Pod + Send + Sync;
+    /// Four lanes of one.
+    type Quad: Pod;
     /// A 32-bit sum for each lane, in whatever form [`dot`](Self::dot) is fastest on.
     type Sum: Copy;
     /// Lanes in a vector.
@@ -69,12 +71,28 @@ pub(super) trait Simd: Copy + Send + Sync {
     fn to_floats(self, integers: Self::V) -> Self::V;
     /// The lanes of `a` and `b` in turn.
     fn interleave(self, a: Self::V, b: Self::V) -> [Self::V; 2];
+    /// `a` with this `quad` in place `index`; the places after it may change too.
+    fn insert(self, a: Self::V, index: usize, quad: Self::Quad) -> Self::V;
+    fn extract(self, a: Self::V, index: usize) -> Self::Quad;
+    /// Transposes the 4×4 lanes that four vectors hold in each of their quads.
+    fn transpose(self, rows: [Self::V; 4]) -> [Self::V; 4];
 
-    /// Four columns of [`LANES`](Self::LANES) rows that lie `stride` floats apart.
+    /// Writes the first `count` halves of `a`, which has at least as many.
     ///
     /// # Safety
-    /// Four floats must be readable at each row.
-    unsafe fn columns(self, first: *const f32, stride: usize) -> [Self::V; 4];
+    /// They must be writable.
+    #[inline(always)]
+    unsafe fn store_halves(self, a: Self::V, count: usize, to: *mut i16) {
+        // SAFETY: the caller's promise.
+        unsafe { to.copy_from_nonoverlapping((&raw const a).cast(), count) }
+    }
+
+    /// `a`, computed before whatever is held after it. The compiler would put chains of dependent
+    /// steps one after another, further apart than the processor looks ahead.
+    #[inline(always)]
+    fn hold(self, a: Self::V) -> Self::V {
+        a
+    }
 
     /// Asks for the cache line at any address.
     #[inline(always)]
@@ -89,6 +107,18 @@ pub(super) trait Simd: Copy + Send + Sync {
     fn splat_float(self, float: f32) -> Self::V {
         self.splat(float.to_bits() as i32)
     }
+}
+
+/// Hides where a pointer came from, so that the compiler keeps addresses as this pointer plus an
+/// offset, where it would otherwise give each a register of its own and run out.
+#[inline(always)]
+pub(super) fn opaque<T>(pointer: *const T) -> *const T {
+    let mut address = pointer.expose_provenance();
+    // SAFETY: there is no instruction.
+    unsafe {
+        core::arch::asm!("/* {} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+    }
+    core::ptr::with_exposed_provenance(address)
 }
 
 /// Implements methods of [`Simd`] that are one expression of intrinsics each.

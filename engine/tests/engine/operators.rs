@@ -120,3 +120,25 @@ fn pooling_ignores_its_padding_and_upsampling_repeats() {
     let draft = draft.then(&[1], shape(2, 4, 1), DraftOp::Other(Op::Upsample([2, 2])), Linear);
     assert_eq!(run(&draft.encode(), &[-5.0, 3.0, 7.0]).0, [-5.0, -5.0, 7.0, 7.0].repeat(2));
 }
+
+#[test]
+fn runs_that_grow_for_faint_tensors_never_overflow() {
+    let (pixels, shift) = (shape(1, 9, 64), 21);
+    let conv = |weights: Vec<i16>, outputs, shift| DraftOp::Conv {
+        window: Window::POINT,
+        transposed: false,
+        weights,
+        bias: vec![0; outputs],
+        shift,
+    };
+    let copy = (0..64 * 64).map(|index| i16::from(index % 65 == 0)).collect();
+    let draft = Draft::new(pixels).then(&[0], pixels, conv(copy, 64, 0), Linear);
+    let file = draft.then(&[1], shape(1, 9, 1), conv(vec![32700; 64], 1, shift), Linear).encode();
+    // Each is the largest value for some length of run, or the next.
+    for peak in [1, 2, 1024, 1025, 8192, 8193, 10922, 10923, 16384, 16385, 32766] {
+        for value in [peak, -peak] {
+            let expected = (64 * 32700 * value + (1i64 << (shift - 1))) >> shift;
+            assert_eq!(run(&file, &[value as f32; 9 * 64]).0, [expected as f32; 9], "{value}");
+        }
+    }
+}

@@ -11,6 +11,7 @@ use super::tile::{Source, Tile};
 use crate::Threads;
 use crate::format::MAX_SOURCES;
 use crate::geometry::clip;
+use crate::overflow::stretch;
 use crate::plan::Sources;
 use crate::vector::simd::Simd;
 
@@ -27,16 +28,24 @@ struct Output(*mut i16);
 // SAFETY: jobs differ in band, phase or group, and so never write the same value.
 unsafe impl Sync for Output {}
 
-/// Fills `output`, and says whether it is in range.
+/// What is known of a patch when a layer starts.
+#[derive(Clone, Copy)]
+pub(super) struct Patch {
+    pub exponent: u32,
+    /// No value of the layer's sources is larger.
+    pub peak: u16,
+}
+
+/// Fills `output`, and returns the largest size of the results that must be in range.
 pub(super) fn run<S: Simd>(
     simd: S,
     panels: &Panels,
     packed: &[i32],
-    exponent: u32,
+    patch: Patch,
     tensors: &Sources<i16>,
     output: &mut [i16],
     threads: &dyn Threads,
-) -> bool {
+) -> u16 {
     let (network, layer) = (panels.network, panels.layer);
     let size = network.source(layer);
     let mut sources = [Source::default(); MAX_SOURCES];
@@ -52,7 +61,7 @@ pub(super) fn run<S: Simd>(
         simd,
         panels,
         packed,
-        exponent,
+        patch,
         sources: &sources[..layer.sources.len()],
         output,
     };
@@ -68,26 +77,27 @@ pub(super) fn run<S: Simd>(
         let (first, panel) = (job / count * band, job % count);
         layer.band(first..first + band, panel / panels.groups, panel % panels.groups)
     };
-    share(threads, 0..rows.div_ceil(band) * count, &job, |a, b| a && b)
+    share(threads, 0..rows.div_ceil(band) * count, &job, u16::max)
 }
 
 struct Convolution<'a, S: Simd> {
     simd: S,
     panels: &'a Panels<'a>,
     packed: &'a [i32],
-    exponent: u32,
+    patch: Patch,
     sources: &'a [Source<'a>],
     output: Output,
 }
 
 impl<S: Simd> Convolution<'_, S> {
     /// Computes one group of every period, in the rows of one phase that have these numbers.
-    fn band(&self, band: Range<usize>, phase: usize, group: usize) -> bool {
+    fn band(&self, band: Range<usize>, phase: usize, group: usize) -> u16 {
         let panels = self.panels;
         let (size, shape) = (panels.network.source(panels.layer), panels.layer.shape);
         let (panel, (words, run)) =
             (panels.panel(phase, group), panels.packed(self.packed, phase, group));
         let (bias, weights) = words.split_at(panels.blocking.lanes.into());
+        let run = stretch(run, self.patch.peak).min(weights.len() / bias.len());
         let (phases, pixels) = (period(panels.down), usize::from(panels.blocking.period));
         let (down, across) = (advance(panels.down, phases), advance(panels.across, pixels));
         let (row_values, period_values) =
@@ -97,7 +107,7 @@ impl<S: Simd> Convolution<'_, S> {
         let filled =
             |n: usize| panel.values.len().min(row_values - n * period_values - panel.values.start);
 
-        let mut good = true;
+        let mut peak = bytemuck::Zeroable::zeroed();
         for (rows, taps_down) in alike(rows, |n| taps(&panel.rows, n * down, size.height)) {
             let kind = |n| (taps(&panel.columns, n * across, size.width), filled(n));
             for (periods, (taps_across, filled)) in alike(periods.clone(), kind) {
@@ -119,21 +129,20 @@ impl<S: Simd> Convolution<'_, S> {
                     filled,
                     bias,
                     weights,
-                    panel_columns: panel.columns.len(),
-                    pairs: panels.pairs,
+                    panel: [panel.rows.len(), panel.columns.len()],
                     rows: if taps_across.is_empty() { 0..0 } else { taps_down.clone() },
                     columns: taps_across,
                     run,
                     shift: panels.conv.shift,
-                    exponent: self.exponent,
+                    exponent: self.patch.exponent,
                     activation: panels.layer.activation,
                 };
                 // SAFETY: `taps` keeps every window of the rectangle inside the sources and the
                 // panel, and `rows`, `periods` and `filled` keep its outputs inside this job's part.
-                good &= unsafe { tile.cover(rows.len(), periods.len()) };
+                unsafe { tile.cover(rows.len(), periods.len(), &mut peak) };
             }
         }
-        good
+        bytemuck::cast_slice(&[peak]).iter().copied().fold(0, u16::max)
     }
 }
 

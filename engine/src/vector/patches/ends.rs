@@ -9,7 +9,27 @@ use crate::vector::simd::Simd;
 /// Pixels converted at a time, one channel after another.
 const CHUNK: usize = 256;
 
-/// Up to [`CHUNK`] values of one channel from pixel `first`, copied to `buffer` if they lie apart.
+/// As many values as `buffer` holds that lie `step` apart; copied there unless they are neighbours.
+#[inline(always)]
+fn spaced<'a, T: Copy>(values: &'a [T], step: usize, buffer: &'a mut [T]) -> &'a [T] {
+    #[inline(always)]
+    fn copy<T: Copy>(values: &[T], step: usize, buffer: &mut [T]) {
+        let Some((last, most)) = buffer.split_last_mut() else { return };
+        *last = values[most.len() * step];
+        most.iter_mut().zip(values.chunks_exact(step)).for_each(|(to, pixel)| *to = pixel[0]);
+    }
+    // A step that is known here becomes shuffles.
+    match step {
+        1 => return &values[..buffer.len()],
+        2 => copy(values, 2, buffer),
+        3 => copy(values, 3, buffer),
+        4 => copy(values, 4, buffer),
+        _ => copy(values, step, buffer),
+    }
+    buffer
+}
+
+/// As many values of one channel, from pixel `first`, as `buffer` holds.
 #[inline(always)]
 fn channel<'a>(
     entry: &Entry,
@@ -17,14 +37,8 @@ fn channel<'a>(
     (first, channel): (usize, usize),
     buffer: &'a mut [f32],
 ) -> &'a [f32] {
-    let input = &input[entry.layout.index(entry.shape, first, channel)..];
-    if entry.layout == Layout::ChannelsFirst {
-        return &input[..buffer.len()];
-    }
-    for (value, pixel) in buffer.iter_mut().zip(input.chunks(entry.shape.channels.into())) {
-        *value = pixel[0];
-    }
-    buffer
+    let at = |pixel| entry.layout.index(entry.shape, pixel, channel);
+    spaced(&input[at(first)..], at(1) - at(0), buffer)
 }
 
 /// The patch's exponent.
@@ -89,8 +103,10 @@ pub(super) fn enter<S: Simd>(
                                 *word = *word << 16 | u32::from(value as u16);
                             }
                         }
-                        for (pixel, &word) in tensor.chunks_exact_mut(pairs).zip(&words) {
-                            pixel[pair] = word;
+                        match pairs {
+                            1 => tensor.copy_from_slice(&words[..count]),
+                            _ => (tensor.chunks_exact_mut(pairs).zip(&words))
+                                .for_each(|(pixel, &word)| pixel[pair] = word),
                         }
                     }
                 }
@@ -114,13 +130,25 @@ pub(super) fn leave<S: Simd>(
     let channels = usize::from(shape.channels);
     if exit.layout == Layout::ChannelsLast && channels > 1 {
         return share_chunks(threads, output, channels, 0, &|first, output| {
-            let mut good = true;
-            for channel in 0..channels {
-                let values = tensor[first * pitch + channel..].iter().step_by(pitch);
-                let outputs = output[channel..].iter_mut().step_by(channels);
-                good &= convert(exit.channel(channel), exponent, outputs.zip(values));
-            }
-            good
+            simd.enabled(
+                #[inline(always)]
+                || {
+                    let (mut good, mut buffer, mut floats) = (true, [0; CHUNK], [0.0; CHUNK]);
+                    let chunks = tensor[first * pitch..].chunks(CHUNK * pitch);
+                    for (output, values) in output.chunks_mut(CHUNK * channels).zip(chunks) {
+                        for c in 0..channels {
+                            let buffer = &mut buffer[..output.len() / channels];
+                            let values = spaced(&values[c..], pitch, buffer);
+                            good &=
+                                convert(exit.channel(c), exponent, floats.iter_mut().zip(values));
+                            for (pixel, &float) in output.chunks_exact_mut(channels).zip(&floats) {
+                                pixel[c] = float;
+                            }
+                        }
+                    }
+                    good
+                },
+            )
         });
     }
     output.chunks_exact_mut(shape.pixels()).enumerate().all(|(channel, plane)| {
@@ -128,13 +156,14 @@ pub(super) fn leave<S: Simd>(
             let (scaling, values) = (exit.channel(channel), &tensor[first * pitch + channel..]);
             simd.enabled(
                 #[inline(always)]
-                || match pitch {
-                    1 => convert(scaling, exponent, plane.iter_mut().zip(values)),
-                    _ => convert(
-                        scaling,
-                        exponent,
-                        plane.iter_mut().zip(values.iter().step_by(pitch)),
-                    ),
+                || {
+                    let (mut good, mut buffer) = (true, [0; CHUNK]);
+                    for (plane, values) in plane.chunks_mut(CHUNK).zip(values.chunks(CHUNK * pitch))
+                    {
+                        let values = spaced(values, pitch, &mut buffer[..plane.len()]);
+                        good &= convert(scaling, exponent, plane.iter_mut().zip(values));
+                    }
+                    good
                 },
             )
         })

@@ -12,8 +12,9 @@ mod tile;
 use core::ops::Range;
 
 use super::simd::Simd;
+use crate::arithmetic::{LIMIT, in_range};
 use crate::batch::Batch;
-use crate::format::{MAX_LAYERS, Network, Op};
+use crate::format::{Activation, MAX_LAYERS, Network, Op};
 use crate::plan::Plan;
 use crate::{Model, Threads, rows};
 use panels::{Blocking, Panels};
@@ -107,12 +108,17 @@ impl Patches {
         if !ends::enter(simd, &network.entry, exponent, input, tensor, threads) {
             return false;
         }
+        // For each tensor, a size that no value exceeds.
+        let mut peaks = [LIMIT as u16; MAX_LAYERS + 1];
         for (index, (layer, &(blocking, start))) in
             network.layers.iter().zip(&self.layers).enumerate()
         {
             let (sources, tensor) = self.plan.split(arena, index + 1, LINE);
+            let mut peak = layer.sources.iter().fold(0, |peak, &n| peaks[usize::from(n)].max(peak));
             let good = if let Some(panels) = Panels::new(network, index, blocking) {
-                conv::run(simd, &panels, &packed[start..], exponent, &sources, tensor, threads)
+                let (patch, packed) = (conv::Patch { exponent, peak }, &packed[start..]);
+                peak = conv::run(simd, &panels, packed, patch, &sources, tensor, threads);
+                in_range(peak.into())
             } else {
                 let (size, shape) = (network.source(layer), layer.shape);
                 let from = usize::from(size.width) * size.paired_channels();
@@ -135,6 +141,9 @@ impl Patches {
             };
             if !good {
                 return false;
+            }
+            if layer.activation != Activation::Tanh && !matches!(layer.op, Op::Add { .. }) {
+                peaks[index + 1] = peak;
             }
         }
         let tensor = self.plan.split(arena, network.layers.len(), LINE).1;

@@ -42,7 +42,7 @@ pub(super) struct Panels<'a> {
     pub groups: usize,
 }
 
-/// One panel: its biases, then `[source row][source][source column][pair][lane]`.
+/// One panel: its biases, then `[source][source row][source column][pair][lane]`.
 pub(super) struct Panel {
     /// The source rows that reach the first output row of its phase.
     pub rows: Range<i32>,
@@ -154,13 +154,12 @@ impl<'a> Panels<'a> {
         words[0] = self.conv.bias.at(channel);
         let (weights, lanes) =
             (Numbers::<i32>::new(self.conv.weights.bytes()), self.blocking.lanes);
-        let mut step = 1;
-        for row in panel.rows.clone() {
-            let taps = (channel * self.down.kernel as usize + self.down.tap(phase, row))
-                * self.across.kernel as usize;
-            let mut before = 0;
-            for &source in &self.layer.sources {
-                let pairs = self.network.tensor(source.into()).paired_channels() / 2;
+        let (mut step, mut before) = (1, 0);
+        for &source in &self.layer.sources {
+            let pairs = self.network.tensor(source.into()).paired_channels() / 2;
+            for row in panel.rows.clone() {
+                let taps = (channel * self.down.kernel as usize + self.down.tap(phase, row))
+                    * self.across.kernel as usize;
                 for column in self.across.reach(pixel) {
                     let tap = weights.row(taps + self.across.tap(pixel, column), self.pairs);
                     let first = step + (column - panel.columns.start) as usize * pairs;
@@ -168,8 +167,9 @@ impl<'a> Panels<'a> {
                         words[(first + pair) * usize::from(lanes)] = tap.at(before + pair);
                     }
                 }
-                (step, before) = (step + panel.columns.len() * pairs, before + pairs);
+                step += panel.columns.len() * pairs;
             }
+            before += pairs;
         }
     }
 

@@ -1,6 +1,6 @@
 //! One layer of a per-pixel model on a block.
 
-use super::{Notes, Strip};
+use super::{Notes, Strip, places};
 use crate::Model;
 use crate::format::{Activation, Conv, MAX_SOURCES, Numbers, Op};
 use crate::overflow::Run;
@@ -97,27 +97,33 @@ impl<S: Simd> Group<'_, S> {
                 self.simd.enabled(
                     #[inline(always)]
                     move || {
-                        for (strip, peak) in peaks.iter_mut().enumerate() {
-                            let output = &mut output[strip * stride..][..N.div_ceil(2)];
-                            finish::<S, N>(
-                                self.simd,
-                                $sums(self, strip),
-                                $activation,
-                                peak,
-                                output,
-                            );
+                        let (strips, sums) = (peaks.len(), $sums);
+                        let output = places(output, stride, N.div_ceil(2), strips);
+                        let mut next = sums.of(0);
+                        for (strip, (peak, output)) in peaks.iter_mut().zip(output).enumerate() {
+                            self.notes.ahead.fetch::<S, N>(self.simd);
+                            // The next strip's sums fill the waits of this one's activation.
+                            let results = next;
+                            if strip + 1 < strips {
+                                next = sums.of(strip + 1);
+                            }
+                            finish::<S, N>(self.simd, results, $activation, peak, output);
                         }
                     },
                 )
             };
         }
         match (self.run, self.sources.len(), self.activation) {
-            (Run::Whole, 1, Activation::Tanh) => strips!(Activation::Tanh, Self::whole),
-            (Run::Whole, 1, Activation::Linear) => strips!(Activation::Linear, Self::whole),
-            (Run::Whole, 1, Activation::LeakyRelu(slope)) => {
-                strips!(Activation::LeakyRelu(slope), Self::whole)
+            (Run::Whole, 1, Activation::Tanh) => {
+                strips!(Activation::Tanh, Whole::<S, N>::new(self))
             }
-            _ => strips!(self.activation, Self::in_runs),
+            (Run::Whole, 1, Activation::Linear) => {
+                strips!(Activation::Linear, Whole::<S, N>::new(self))
+            }
+            (Run::Whole, 1, Activation::LeakyRelu(slope)) => {
+                strips!(Activation::LeakyRelu(slope), Whole::<S, N>::new(self))
+            }
+            _ => strips!(self.activation, InRuns(self)),
         }
     }
 
@@ -130,19 +136,45 @@ impl<S: Simd> Group<'_, S> {
         let exponents = self.notes.exponents[strip];
         [self.simd.shift_right(bias, exponents[0]), self.simd.shift_right(bias, exponents[1])]
     }
+}
 
-    /// The narrowed results of one source whose sums need no carry.
+/// A group with one source, whose sums need no carry.
+struct Whole<'a, S: Simd, const N: usize> {
+    group: Group<'a, S>,
+    source: Source<'a, S>,
+    weights: &'a [[i32; N]],
+    /// Where each sum starts, unless pixels have exponents.
+    start: [S::V; N],
+}
+
+impl<'a, S: Simd, const N: usize> Whole<'a, S, N> {
     #[inline(always)]
-    fn whole<const N: usize>(self, strip: usize) -> [S::V; N] {
-        let (simd, shift) = (self.simd, Shift::new(self.simd, self.shift));
-        let (bias, weights) = self.packed.split_at(N);
+    fn new(group: Group<'a, S>) -> Self {
+        let (simd, source) = (group.simd, group.sources[0]);
+        let (bias, weights) = group.packed.split_at(N);
+        let mut start = [simd.splat(0); N];
+        for n in 0..N {
+            start[n] = Shift::new(simd, group.shift).rounded(simd.splat(bias[n]));
+        }
+        Self { group, source, weights: &weights.as_chunks().0[..source.1], start }
+    }
+
+    /// The narrowed results of a strip.
+    #[inline(always)]
+    fn of(&self, strip: usize) -> [S::V; N] {
+        let (group, (source, pairs)) = (self.group, self.source);
+        let (simd, shift) = (group.simd, Shift::new(group.simd, group.shift));
         let mut sums = [[simd.start(simd.splat(0)); 2]; N];
         for n in 0..N {
-            let bias = self.bias(bias[n], strip);
-            sums[n] = [simd.start(shift.rounded(bias[0])), simd.start(shift.rounded(bias[1]))];
+            sums[n] = [simd.start(self.start[n]); 2];
         }
-        let (source, pairs) = self.sources[0];
-        accumulate(simd, &mut sums, &source[strip * pairs..][..pairs], weights.as_chunks().0);
+        if group.notes.scaled {
+            for n in 0..N {
+                let [a, b] = group.bias(group.packed[n], strip);
+                sums[n] = [simd.start(shift.rounded(a)), simd.start(shift.rounded(b))];
+            }
+        }
+        accumulate(simd, &mut sums, &source[strip * pairs..][..pairs], self.weights);
         let mut results = [simd.splat(0); N];
         for n in 0..N {
             let [a, b] = sums[n];
@@ -150,28 +182,32 @@ impl<S: Simd> Group<'_, S> {
         }
         results
     }
+}
 
-    /// The narrowed results of any layer.
+/// Any group.
+struct InRuns<'a, S: Simd>(Group<'a, S>);
+
+impl<S: Simd> InRuns<'_, S> {
+    /// The narrowed results of a strip.
     #[inline(always)]
-    fn in_runs<const N: usize>(self, strip: usize) -> [S::V; N] {
-        let (simd, shift) = (self.simd, Shift::new(self.simd, self.shift));
-        let (bias, weights) = self.packed.split_at(N);
+    fn of<const N: usize>(&self, strip: usize) -> [S::V; N] {
+        let group = self.0;
+        let (simd, shift) = (group.simd, Shift::new(group.simd, group.shift));
+        let (bias, weights) = group.packed.split_at(N);
         let mut weights = weights.as_chunks::<N>().0;
         let mut sums = [[simd.start(simd.splat(0)); 2]; N];
         let mut high = [[simd.splat(0); 2]; N];
         for n in 0..N {
-            for (side, bias) in self.bias(bias[n], strip).into_iter().enumerate() {
-                (sums[n][side], high[n][side]) = match self.run {
+            for (side, bias) in group.bias(bias[n], strip).into_iter().enumerate() {
+                (sums[n][side], high[n][side]) = match group.run {
                     Run::Whole => (simd.start(shift.rounded(bias)), simd.splat(0)),
                     Run::Pairs(_) => (simd.start(shift.rounded(shift.low(bias))), shift.high(bias)),
                 };
             }
         }
-        // Keeps the high parts in memory, so that the sums keep the registers.
-        let high = core::hint::black_box(&mut high);
-        let run = if let Run::Pairs(pairs) = self.run { pairs as usize } else { usize::MAX };
+        let run = if let Run::Pairs(pairs) = group.run { pairs as usize } else { usize::MAX };
         let mut room = run;
-        for &(source, pairs) in self.sources {
+        for &(source, pairs) in group.sources {
             let mut values = &source[strip * pairs..][..pairs];
             while !values.is_empty() {
                 if room == 0 {
@@ -188,9 +224,8 @@ impl<S: Simd> Group<'_, S> {
         }
         let mut results = [simd.splat(0); N];
         for n in 0..N {
-            shift.carry(&mut sums[n][0], &mut high[n][0]);
-            shift.carry(&mut sums[n][1], &mut high[n][1]);
-            results[n] = simd.narrow(high[n][0], high[n][1]);
+            let ([a, b], [a_high, b_high]) = (sums[n], high[n]);
+            results[n] = simd.narrow(shift.result(a, a_high), shift.result(b, b_high));
         }
         results
     }
@@ -215,16 +250,15 @@ fn accumulate<S: Simd, const N: usize>(
 
 /// Activates `N` narrowed channels and stores them in pairs.
 #[inline(always)]
-fn finish<S: Simd, const N: usize>(
+pub(super) fn finish<S: Simd, const N: usize>(
     simd: S,
-    mut results: [S::V; N],
+    results: [S::V; N],
     activation: Activation,
     peak: &mut S::V,
     output: &mut [Strip<S>],
 ) {
-    for n in 0..N {
-        results[n] = activate(simd, activation, results[n], peak);
-    }
+    let (results, output) =
+        (activate(simd, activation, results, peak), &mut output[..N.div_ceil(2)]);
     for pair in 0..N.div_ceil(2) {
         output[pair] = simd.pair(results[2 * pair], results[(2 * pair + 1).min(N - 1)]);
     }

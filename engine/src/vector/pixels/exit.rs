@@ -1,10 +1,12 @@
 //! From a block of the last tensor to the caller's floats.
 
-use super::entry::{kept, mix};
-use super::{Notes, Strip};
+use core::ops::Range;
+
+use super::entry::mix;
+use super::floats::{Floats, fours};
+use super::{Notes, Strip, places};
 use crate::arithmetic::{LIMIT, MISSING};
-use crate::batch::Batch;
-use crate::format::Network;
+use crate::format::{Exit, Network};
 use crate::vector::activation::saturated;
 use crate::vector::simd::Simd;
 
@@ -13,111 +15,130 @@ pub(super) struct Block<'a, S: Simd> {
     /// `[strip][channel]`, if there is a bypass.
     pub inputs: &'a [Strip<S>],
     pub notes: Notes<'a, S>,
-    pub peaks: &'a [S::V],
-    pub tensor: &'a [Strip<S>],
+    pub peaks: &'a mut [S::V],
+    pub tensor: &'a mut [Strip<S>],
 }
 
-/// Writes the pixels that start at `first`, and counts those that are missing.
+/// Writes the strips that hold `pixels`, and counts the missing ones among those.
 pub(super) fn run<S: Simd>(
     simd: S,
     network: &Network,
-    batch: &mut Batch,
-    first: usize,
-    block: Block<S>,
-    scratch: &mut [Strip<S>],
+    output: &mut Floats<&mut [f32]>,
+    pixels: Range<usize>,
+    mut block: Block<S>,
 ) -> usize {
+    let mut good = true;
+    fours!(output.channels, |channel, N| {
+        good &= write::<S, N>(simd, network, output, pixels.start, channel, &mut block)
+    });
+    if good { 0 } else { withhold(simd, output, pixels, block.peaks) }
+}
+
+/// Writes `N` channels from number `channel`, saturates the peak of each pixel that is not finite
+/// in one, and says whether all pixels are still in range.
+fn write<S: Simd, const N: usize>(
+    simd: S,
+    network: &Network,
+    output: &mut Floats<&mut [f32]>,
+    first: usize,
+    channel: usize,
+    block: &mut Block<S>,
+) -> bool {
     simd.enabled(
         #[inline(always)]
         move || {
-            let (exit, kept) = (network.exit.clone(), kept(network));
-            let outputs = &mut scratch[..exit.scale.len()];
-            let mut missing = 0;
-            for (strip, tensor) in block.tensor.chunks_exact(outputs.len().div_ceil(2)).enumerate()
-            {
-                let mut largest = simd.splat(0);
-                for (channel, output) in outputs.iter_mut().enumerate() {
-                    let mut values = tensor[channel / 2];
-                    for side in 0..2 {
-                        let lift = simd.splat(if channel % 2 == 0 { 16 } else { 0 });
-                        let value = simd.shift_left(values[side], lift);
-                        let value = simd.to_floats(simd.shift_right(value, simd.splat(16)));
-                        let mut value =
-                            simd.mul_floats(value, simd.splat_float(exit.scale.at(channel)));
-                        if block.notes.scaled {
-                            let exponent = block.notes.exponents[strip][side];
-                            let step = simd.shift_left(exponent, simd.splat(23));
-                            value = simd.mul_floats(value, simd.add(simd.splat_float(1.0), step));
-                        }
-                        values[side] =
-                            simd.add_floats(value, simd.splat_float(exit.offset.at(channel)));
-                    }
-                    if kept > 0 {
-                        let inputs = &block.inputs[strip * kept..][..kept];
-                        values = mix(simd, values, exit.bypass.row(channel, kept), inputs);
-                    }
-                    for side in 0..2 {
-                        largest = simd.max(largest, simd.and(values[side], simd.splat(i32::MAX)));
-                    }
-                    *output = values;
-                }
-                let first = first + strip * 2 * S::LANES;
-                // One more step of the exponent carries infinity and NaN into the sign.
-                let infinite =
-                    simd.overlaps(simd.add(largest, simd.splat(1 << 23)), simd.splat(i32::MIN));
-                if infinite || saturated(simd, block.peaks[strip]) {
-                    let peaks = simd.pair(block.peaks[strip], simd.splat(0));
-                    missing += withhold::<S>(outputs, peaks, batch.samples - first);
-                }
-                scatter(simd, outputs, batch, first);
+            let (Exit { scale, offset, bypass, .. }, notes) = (network.exit.clone(), block.notes);
+            let (inputs, strips) = (usize::from(network.entry.shape.channels), block.peaks.len());
+            let (mut scaling, mut worst) = ([[simd.splat(0); 2]; N], simd.splat(0));
+            for n in 0..N {
+                scaling[n][0] = simd.splat_float(scale.at(channel + n));
+                scaling[n][1] = simd.splat_float(offset.at(channel + n));
             }
-            missing
+            let pairs = output.channels.div_ceil(2);
+            let tensor = places(&mut block.tensor[channel / 2..], pairs, N.div_ceil(2), strips);
+            let output = output.strips_mut::<S, N>(first, channel, strips);
+            for (strip, (peak, pairs)) in block.peaks.iter_mut().zip(tensor).enumerate() {
+                let mut values = [[simd.splat(0); 2]; N];
+                for n in 0..N {
+                    for side in 0..2 {
+                        let lift = simd.splat(if n % 2 == 0 { 16 } else { 0 });
+                        let value = simd.shift_left(pairs[n / 2][side], lift);
+                        let value = simd.to_floats(simd.shift_right(value, simd.splat(16)));
+                        values[n][side] = simd.mul_floats(value, scaling[n][0]);
+                    }
+                }
+                if notes.scaled {
+                    for side in 0..2 {
+                        let step = simd.shift_left(notes.exponents[strip][side], simd.splat(23));
+                        let factor = simd.add(simd.splat_float(1.0), step);
+                        for n in 0..N {
+                            values[n][side] = simd.mul_floats(values[n][side], factor);
+                        }
+                    }
+                }
+                for n in 0..N {
+                    for side in 0..2 {
+                        values[n][side] = simd.add_floats(values[n][side], scaling[n][1]);
+                    }
+                }
+                if !bypass.is_empty() {
+                    let inputs = &block.inputs[strip * inputs..][..inputs];
+                    values = mix(simd, values, bypass, channel, inputs);
+                }
+                *peak = simd.max_unsigned_halves(*peak, not_finite(simd, values));
+                worst = simd.max_unsigned_halves(worst, *peak);
+                // SAFETY: there is a peak for each strip.
+                unsafe { output.write(simd, strip, values) };
+            }
+            !saturated(simd, worst)
         },
     )
 }
 
-/// Marks and counts, among the first `pixels`, those out of range or with an output not finite.
+/// A peak that is out of range for each pixel with a value that is not finite, and else zero.
 #[inline(always)]
-fn withhold<S: Simd>(outputs: &mut [Strip<S>], mut peaks: Strip<S>, pixels: usize) -> usize {
-    let peaks: &mut [i32] = bytemuck::cast_slice_mut(&mut peaks);
-    for output in &*outputs {
-        for (peak, value) in peaks.iter_mut().zip(bytemuck::cast_slice::<_, f32>(output)) {
-            *peak = if value.is_finite() { *peak } else { i32::MAX };
+fn not_finite<S: Simd, const N: usize>(simd: S, values: [Strip<S>; N]) -> S::V {
+    let mut largest = [simd.splat(0); 2];
+    for side in 0..2 {
+        for n in 0..N {
+            largest[side] =
+                simd.max(largest[side], simd.and(values[n][side], simd.splat(i32::MAX)));
         }
+        // One more step of the exponent carries infinity and NaN into the sign.
+        largest[side] = simd.add(largest[side], simd.splat(1 << 23));
     }
-    for output in outputs {
-        for (value, &peak) in bytemuck::cast_slice_mut::<_, f32>(output).iter_mut().zip(&*peaks) {
-            *value = if peak > LIMIT { MISSING } else { *value };
-        }
-    }
-    peaks.iter().take(pixels).filter(|&&peak| peak > LIMIT).count()
+    simd.and(simd.narrow(largest[0], largest[1]), simd.splat_halves(i16::MIN))
 }
 
-/// Writes each channel of the strip that starts at pixel `first`, up to the batch's end.
-#[inline(always)]
-fn scatter<S: Simd>(simd: S, outputs: &[Strip<S>], batch: &mut Batch, first: usize) {
-    let (channels, pixels) = (outputs.len(), 2 * S::LANES);
-    if first + pixels > batch.samples {
-        for (channel, output) in outputs.iter().enumerate() {
-            for (&value, pixel) in bytemuck::cast_slice(output).iter().zip(first..batch.samples) {
-                batch.set(pixel, 0, channel, value);
+/// Marks and counts the `pixels` whose peak is out of range.
+fn withhold<S: Simd>(
+    simd: S,
+    output: &mut Floats<&mut [f32]>,
+    pixels: Range<usize>,
+    peaks: &[S::V],
+) -> usize {
+    simd.enabled(
+        #[inline(always)]
+        move || {
+            let mut missing = 0;
+            for (&peak, first) in peaks.iter().zip(pixels.clone().step_by(2 * S::LANES)) {
+                if !saturated(simd, peak) {
+                    continue;
+                }
+                let peaks = simd.pair(peak, simd.splat(0));
+                for (&peak, pixel) in
+                    bytemuck::cast_slice::<_, i32>(&peaks).iter().zip(first..pixels.end)
+                {
+                    if peak > LIMIT {
+                        missing += 1;
+                        for channel in 0..output.channels {
+                            let index = output.index(pixel, channel);
+                            output.values[index] = MISSING;
+                        }
+                    }
+                }
             }
-        }
-    } else if batch.planes || channels == 1 {
-        for (channel, output) in outputs.iter().enumerate() {
-            let plane = &mut batch.output[channel * batch.samples + first..][..pixels];
-            plane.copy_from_slice(bytemuck::cast_slice(output));
-        }
-    } else if let [a, b] = outputs {
-        let rows = [simd.interleave(a[0], b[0]), simd.interleave(a[1], b[1])];
-        batch.output[2 * first..][..2 * pixels].copy_from_slice(bytemuck::cast_slice(&rows));
-    } else {
-        let rows = &mut batch.output[channels * first..][..channels * pixels];
-        for (channel, output) in outputs.iter().enumerate() {
-            let values: &[f32] = bytemuck::cast_slice(output);
-            for pixel in 0..pixels {
-                // SAFETY: `rows` holds `channels` values for each of the strip's pixels.
-                unsafe { *rows.get_unchecked_mut(pixel * channels + channel) = values[pixel] };
-            }
-        }
-    }
+            missing
+        },
+    )
 }
