@@ -1,28 +1,41 @@
 """The engine beside ONNX Runtime and LiteRT: float in to float out, on random weights."""
 
 import hashlib
+import json
 import os
+import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
-from common import CACHE, best_seconds, skysieve, table
+from common import CACHE, ROOT, best_seconds, skysieve, table
 from networks import Floats, Network, perceptrons, unets
 
 # Peers run on all pixels at once and on blocks that stay in cache, and the faster way counts.
 PIXELS = 196_608
 BLOCKS = (4096, PIXELS)
+# Contenders take turns, so that a slow spell of the machine cannot fall on one alone.
+ROUNDS = 2
 
 
 @dataclass
-class Peer:
+class Contender:
     name: str
-    seconds: float
-    error: float
+    time: Callable[[], float]
+    error: float = 0
+    seconds: float = np.inf
+
+
+def race(*teams: Sequence[Contender]) -> list[Contender]:
+    """The fastest of each team."""
+    for _ in range(ROUNDS):
+        for each in (each for team in teams for each in team):
+            each.seconds = min(each.seconds, each.time())
+    return [min(team, key=lambda each: each.seconds) for team in teams]
 
 
 def relative_rms(found: Floats, expected: Floats) -> float:
@@ -43,10 +56,8 @@ class Case:
         self, net: Network, folder: Path, count: int, calibration: int
     ) -> None:
         self.net, self.x = net, net.samples(count, 1)
-        self.model, self.array = (
-            folder / f"{net.name}.sieve",
-            folder / f"{net.name}.npy",
-        )
+        self.model = folder / f"{net.name}.sieve"
+        self.array = self.model.with_suffix(".npy")
         source, result = self.model.with_suffix(".onnx"), folder / "y.npy"
         source.write_bytes(net.onnx())
         np.save(self.array, net.samples(calibration, 2))
@@ -56,20 +67,20 @@ class Case:
         self.expected = onnx_runtime(net.onnx())(self.x)
         self.error = relative_rms(np.load(result), self.expected)
 
-    def engine(self, *options: object, threads: int = 1) -> float:
-        timed = skysieve(
-            "bench", self.model, self.array, "--threads", threads, *options
-        )
-        return float(timed["seconds"])
+    def engine(self, *options: object, threads: int = 1) -> Contender:
+        command = ("bench", self.model, self.array, "--threads", threads, *options)
+        return Contender("Skysieve", lambda: skysieve(*command)["seconds"], self.error)
 
-    def onnx_runtime(self, block: int, bands_as_rows: bool = False) -> Peer:
+    def onnx_runtime(self, block: int, bands_as_rows: bool = False) -> Contender:
         run = onnx_runtime(self.net.onnx(bands_as_rows))
         blocks = np.split(self.x, len(self.x) // block)
         blocks = [np.ascontiguousarray(x.T if bands_as_rows else x) for x in blocks]
         name = "bands as rows" if bands_as_rows else "pixels as rows"
-        return Peer(name, best_seconds(lambda: [run(x) for x in blocks], 0.15), 0)
+        return Contender(
+            name, lambda: best_seconds(lambda: [run(x) for x in blocks], 0.1)
+        )
 
-    def litert(self, block: int, int8: bool) -> Peer:
+    def litert(self, block: int, int8: bool) -> Contender:
         kind = "int8" if int8 else "f32"
         key = hashlib.sha256(self.net.onnx()).hexdigest()[:8]
         path = CACHE / f"{self.net.name}-{key}-{block}-{kind}.tflite"
@@ -88,60 +99,62 @@ class Case:
             return np.asarray(interpreter.get_tensor(last))
 
         found = np.moveaxis(np.concatenate([run(x) for x in blocks]), -1, 1)
-        seconds = best_seconds(lambda: [run(x) for x in blocks], 0.15)
-        return Peer(kind, seconds, relative_rms(found, self.expected))
+        error = relative_rms(found, self.expected)
+        return Contender(
+            kind, lambda: best_seconds(lambda: [run(x) for x in blocks], 0.1), error
+        )
 
 
 def perceptron_row(case: Case) -> list[str]:
-    def rate(seconds: float) -> str:
-        return f"{PIXELS / seconds / 1e6:.0f}"
+    def rate(each: Contender) -> str:
+        return f"{PIXELS / each.seconds / 1e6:.0f}"
 
-    runtime = [
-        case.onnx_runtime(block, rows) for block in BLOCKS for rows in (False, True)
-    ]
-    lite = [case.litert(block, int8) for block in BLOCKS for int8 in (False, True)]
-    peers = [min(peers, key=lambda peer: peer.seconds) for peers in (runtime, lite)]
-    ours = case.engine()
+    ours, *peers = race(
+        [case.engine()],
+        [case.onnx_runtime(block, rows) for block in BLOCKS for rows in (False, True)],
+        [case.litert(block, int8) for block in BLOCKS for int8 in (False, True)],
+    )
     return [
         case.net.name,
         rate(ours),
-        *(f"{rate(peer.seconds)} ({peer.name})" for peer in peers),
-        f"{min(peer.seconds for peer in peers) / ours:.2f}",
-        f"{case.error:.1e}",
+        *(f"{rate(peer)} ({peer.name})" for peer in peers),
+        f"{min(peer.seconds for peer in peers) / ours.seconds:.2f}",
+        f"{ours.error:.1e}",
     ]
 
 
 def unet_row(case: Case) -> list[str]:
-    runtime, lite, ours = case.onnx_runtime(1), case.litert(1, True), case.engine()
+    ours, runtime, lite = race(
+        [case.engine()], [case.onnx_runtime(1)], [case.litert(1, True)]
+    )
     return [
         case.net.name,
-        *(f"{1e3 * seconds:.2f}" for seconds in (ours, runtime.seconds, lite.seconds)),
-        *(f"{peer.seconds / ours:.2f}" for peer in (runtime, lite)),
-        *(f"{error:.1e}" for error in (case.error, lite.error)),
+        *(f"{1e3 * each.seconds:.2f}" for each in (ours, runtime, lite)),
+        *(f"{peer.seconds / ours.seconds:.2f}" for peer in (runtime, lite)),
+        *(f"{each.error:.1e}" for each in (ours, lite)),
     ]
 
 
-def kernel_rows(case: Case) -> list[list[str]]:
+def kernel_rows(case: Case, peaks: dict[str, float]) -> list[list[str]]:
     rows = []
     for kernel in skysieve("inspect", case.model)["kernels"]:
-        one, two = (
-            case.engine("--kernel", kernel, threads=threads) for threads in (1, 2)
+        if kernel in ("reference", "portable"):
+            continue
+        one, two = race(*([case.engine("--kernel", kernel, threads=n)] for n in (1, 2)))
+        rate = case.net.products * len(case.x) / one.seconds
+        share = (
+            f"{rate / peaks[kernel]:.0%} of {peaks[kernel] / 1e9:.0f}"
+            if kernel in peaks
+            else ""
         )
-        rate = case.net.products * len(case.x) / one / 1e9
-        rows.append(
-            [
-                case.net.name,
-                kernel,
-                f"{1e3 * one:.2f}",
-                f"{rate:.1f}",
-                f"{one / two:.2f}",
-            ]
-        )
+        speed = [f"{1e3 * one.seconds:.2f}", f"{rate / 1e9:.0f}", share]
+        rows.append([case.net.name, kernel, *speed, f"{one.seconds / two.seconds:.2f}"])
     return rows
 
 
 def main() -> None:
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    peaks = json.loads(subprocess.check_output(ROOT / "target/release/examples/peak"))
     with tempfile.TemporaryDirectory() as folder:
         small = [Case(net, Path(folder), PIXELS, 4096) for net in perceptrons()]
         large = [Case(net, Path(folder), 1, 4) for net in unets()]
@@ -165,8 +178,15 @@ def main() -> None:
         )
         table(
             "Kernels, counting the products that fall on padding",
-            ["network", "kernel", "ms", "GMAC/s", "two threads × one"],
-            kernel_rows(small[0]) + kernel_rows(large[0]),
+            [
+                "network",
+                "kernel",
+                "ms",
+                "GMAC/s",
+                "share of the peak",
+                "two threads × one",
+            ],
+            kernel_rows(small[0], peaks) + kernel_rows(large[0], peaks),
         )
 
 
