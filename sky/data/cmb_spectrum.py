@@ -12,7 +12,7 @@ PARAMETERS = {
     "mnu": 0.06,
 }
 # Dense where the spectrum bends quickly; the reader interpolates the rest.
-MULTIPOLES = [*range(2, 30), *range(30, 200, 5), *range(200, 1600, 10), *range(1600, 4101, 25)]
+MULTIPOLES = [*range(2, 70), *range(70, 200, 5), *range(200, 1600, 10), *range(1600, 4101, 25)]
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ pub mod output;
 pub mod patch;
 pub mod region;
 mod resample;
+mod simd;
 pub mod simulate;
 pub mod spectra;
 mod table;

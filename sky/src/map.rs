@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::healpix::reorder;
+use crate::simd::vectorized;
 use crate::{Error, Grid, Nside, Ordering, Result};
 
 /// The value that marks a missing pixel in HEALPix files. In memory it is NaN.
@@ -17,7 +18,8 @@ pub fn calibrate(values: &mut [f32], factor: f64, seen: Option<&[f32]>) {
     let convert = move |value: f32, seen: bool| {
         if seen & (value.abs() < 1e29) { value * factor } else { f32::NAN }
     };
-    pulp::Arch::new().dispatch(
+    vectorized(
+        pulp::Arch::new(),
         #[inline(always)]
         || match seen {
             Some(seen) => values.iter_mut().zip(seen).for_each(|(v, &s)| *v = convert(*v, s > 0.0)),

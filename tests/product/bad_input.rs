@@ -96,7 +96,7 @@ fn a_unit_off_by_a_thousand_is_refused_unless_trusted() {
             scratch.save(name, map, &Style::default());
         }
         let all = Scratch::with_bands(&maps, &wrong);
-        all.refuses(cleaning(model, &[]), &["all bands", "unit must be wrong"]);
+        all.refuses(cleaning(model, &[]), &["the bands are too", "unit must be wrong"]);
         if factor < 1.0 {
             assert_eq!(all.json(cleaning(model, &["--trust-inputs"]))["missing"], 0);
         }

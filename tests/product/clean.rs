@@ -184,7 +184,7 @@ const OWN_BEAMS: [f64; 5] = [52.8, 39.6, 30.6, 21.0, 13.2];
 
 #[test]
 fn maps_that_state_no_beam_show_whether_they_were_smoothed() {
-    for nside in [32, 64, 128] {
+    for nside in [64, 128, 256] {
         for (smooth_arcmin, beams) in [(None, OWN_BEAMS), (Some(60.0), [60.0; 5])] {
             let maps = simulated(nside, smooth_arcmin);
             let [unstated, stated] = [None, Some(beams)].map(|beams| in_memory(&maps, beams));

@@ -63,9 +63,11 @@ fn bad_requests_are_refused_and_leave_nothing() {
     let scratch = Scratch::new();
     fs::write(scratch.path("sky.toml"), "base = 'default'\ncmb.bmodes = false").unwrap();
     fs::write(scratch.path("lost.toml"), "cmb.template.file = 'lost.fits'").unwrap();
+    fs::write(scratch.path("blank.toml"), "\n").unwrap();
     for (options, words) in [
         ("--sky sky.toml", &["sky.toml", "bmodes"][..]),
         ("--sky lost.toml", &["lost.fits"]),
+        ("--sky blank.toml", &["blank.toml", "empty"]),
         ("--sky s5", &["s5", "curved"]),
         ("--smooth 30", &["sharpened"]),
         ("--noise literal", &["no noise preset"]),

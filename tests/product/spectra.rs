@@ -149,7 +149,8 @@ fn a_zero_level_or_a_dipole_does_not_reach_the_bins() {
         }
         save(&scratch, "offset.fits", &map);
         let got = spectra(&scratch, "offset.fits --cut-latitude 20 --bin 15 --lmax 46");
-        assert!(difference(&got, &expected) < 0.02, "{got:?} for {expected:?}");
+        let mut bins = got["TT"].iter().zip(&expected["TT"]);
+        assert!(bins.all(|(got, expected)| (got / expected - 1.0).abs() < 0.01), "{got:?}");
     }
 }
 
@@ -223,7 +224,7 @@ x, y, z = hp.pix2vec(nside, np.arange(sky.shape[1]))
 sharp = 1.0 * (abs(z + 0.2 * x) > 0.25) * (y < 0.99)
 tapered = nmt.mask_apodization(sharp, 8.0, "C1")
 for name, values in zip(["a", "b", "sharp", "tapered"], maps + [sharp, tapered]):
-    hp.write_map(name + ".fits", values, dtype="f4", column_units="uK")
+    hp.write_map(name + ".fits", values, dtype=np.float32, column_units="uK")
 pixels = [hp.read_cl(WINDOW)[spin] for spin in (0, 1)]
 
 def case(name, second, mask, width, lmax, fwhm=0, window=False, purify=False):

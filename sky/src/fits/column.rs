@@ -5,6 +5,7 @@ use fitsio_pure::table::{AsciiColumnFormat, parse_tform_ascii};
 
 use super::header::{Header, damaged};
 use crate::Result;
+use crate::simd::vectorized;
 
 /// How one number is stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,7 +138,8 @@ impl Column {
     pub(super) fn decode<T: Sample>(&self, bytes: &[u8], stride: usize, out: &mut [T]) {
         if self.encoding == Encoding::F32 && self.scale == 1.0 && self.zero == 0.0 {
             // Fixed strides let the compiler use vector shuffles: vector cells, and WMAP's rows.
-            return pulp::Arch::new().dispatch(
+            return vectorized(
+                pulp::Arch::new(),
                 #[inline(always)]
                 || match stride {
                     4 => floats(bytes, 4, out),

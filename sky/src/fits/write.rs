@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::header::{BLOCK, Header};
 use crate::output::AtomicFile;
+use crate::simd::vectorized;
 use crate::{Error, Grid, Map, Result, Stokes, UNSEEN, Unit};
 
 /// Values that are encoded and written at once.
@@ -250,13 +251,19 @@ fn encode(
     offset: usize,
     per_row: usize,
 ) {
-    pulp::Arch::new().dispatch(
+    let stored = |value: f32| if value.is_nan() { UNSEEN } else { value }.to_be_bytes();
+    if per_row == 1 {
+        return values.iter().zip(rows).for_each(|(&value, row)| row[offset] = stored(value));
+    }
+    vectorized(
+        pulp::Arch::new(),
         #[inline(always)]
         || {
             for (cell, row) in values.chunks_exact(per_row).zip(rows) {
-                for (bytes, &value) in row[offset..].iter_mut().zip(cell) {
-                    *bytes = if value.is_nan() { UNSEEN } else { value }.to_be_bytes();
-                }
+                row[offset..]
+                    .iter_mut()
+                    .zip(cell)
+                    .for_each(|(bytes, &value)| *bytes = stored(value));
             }
         },
     );

@@ -87,13 +87,6 @@ impl Alm {
         }
     }
 
-    /// The same field cut off at, or padded with zeros to, another `lmax`.
-    pub fn with_lmax(&self, lmax: usize) -> Self {
-        let mut resized = Self::zeros(lmax);
-        resized.add_filtered(self, |_| 1.0);
-        resized
-    }
-
     /// C_ℓ = Σ_m Re(a_ℓm b*_ℓm) / (2ℓ + 1), over the multipoles that both hold.
     pub fn cross_spectrum(&self, other: &Self) -> Vec<f64> {
         let mut sums = vec![0.0; self.lmax.min(other.lmax) + 1];

@@ -9,6 +9,7 @@ use super::legendre::Parts;
 use super::{Complex, Spin};
 use crate::Nside;
 use crate::healpix::Ring;
+use crate::simd::vectorized;
 
 /// A northern ring and its mirror image, which share their Legendre functions up to a sign.
 #[derive(Clone, Copy, Debug)]
@@ -118,7 +119,8 @@ impl<'a> RingFft<'a> {
     /// From the pixels in `north` and `south` to `row`, an entry for each order, times `scale`.
     pub fn analyze(&mut self, pair: &RingPair, scale: f64, row: &mut [Parts]) {
         self.packed.resize(pair.len / 4, Quad::default());
-        self.arch.dispatch(
+        vectorized(
+            self.arch,
             #[inline(always)]
             || {
                 let pixels =
@@ -131,7 +133,8 @@ impl<'a> RingFft<'a> {
             },
         );
         self.transform();
-        self.arch.dispatch(
+        vectorized(
+            self.arch,
             #[inline(always)]
             || {
                 let (mut orders, packed) = (Orders::new(pair, 0.5 * scale), &self.packed[..]);
@@ -149,7 +152,8 @@ impl<'a> RingFft<'a> {
     pub fn synthesize(&mut self, pair: &RingPair, scale: f64, row: &[Parts]) {
         self.packed.clear();
         self.packed.resize(pair.len / 4, Quad::default());
-        self.arch.dispatch(
+        vectorized(
+            self.arch,
             #[inline(always)]
             || {
                 let (mut orders, packed) = (Orders::new(pair, scale), &mut self.packed[..]);
@@ -178,7 +182,8 @@ impl<'a> RingFft<'a> {
     }
 
     fn transform(&mut self) {
-        self.arch.dispatch(
+        vectorized(
+            self.arch,
             #[inline(always)]
             || self.fft.forward(&mut self.packed, &mut self.scratch),
         );

@@ -97,6 +97,16 @@ fn results_do_not_depend_on_the_number_of_threads() {
 }
 
 #[test]
+fn every_processor_gives_these_bits() {
+    let map: Vec<f64> = (0..nside(24).pixels()).map(|at| (at * at % 101) as f64).collect();
+    let transform = Transform::new(nside(24), 71);
+    let [e, b] = transform.analyze_polarization(&map, &map, 1);
+    let maps = transform.synthesize_polarization::<f64>(&e, &b).concat();
+    let bits = maps.iter().fold(0, |sum: u64, value| sum.rotate_left(7) ^ value.to_bits());
+    assert_eq!(bits, 0);
+}
+
+#[test]
 fn gaussian_skies_have_the_spectra_asked_for_and_grow_by_detail() {
     let spectra = [4.0, 2.0, 0.5, -1.5].map(|power| vec![power; 201]);
     let draw = |lmax| Alm::gaussian_teb(lmax, spectra.each_ref().map(Vec::as_slice), &mut rng(7));
@@ -104,7 +114,7 @@ fn gaussian_skies_have_the_spectra_asked_for_and_grow_by_detail() {
     let mean = |a: &Alm, b: &Alm| a.cross_spectrum(b)[100..200].iter().sum::<f64>() / 100.0;
     let got = [mean(&t, &t), mean(&e, &e), mean(&b, &b), mean(&t, &e), mean(&e, &b)];
     assert_below(relative_error(&got, &[4.0, 2.0, 0.5, -1.5, 0.0]), 0.025, "spectra");
-    assert!(draw(50)[1] == e.with_lmax(50));
+    assert_eq!(draw(50)[1].cross_spectrum(&e), e.spectrum()[..=50]);
 }
 
 #[test]

@@ -79,9 +79,10 @@ fn spectra_show_the_knee_and_the_shared_horn() {
 fn wmap_is_deepest_at_the_ecliptic_poles_and_keeps_its_mean_level() {
     let noise = NoiseModel::survey(&instrument("wmap"), nside(64), Planes::All).unwrap();
     let map = noise.with_weights(noise.draw(0, 3, 0), 0, 1.0).unwrap();
-    for (stokes, per_512_pixel) in [(Stokes::T, 45.0), (Stokes::Q, 64.0), (Stokes::U, 64.0)] {
-        assert_near(mean(plane(&map, stokes).map(|v| v * v)).sqrt(), per_512_pixel / 8.0, 0.02);
-    }
+    // The scan favours one direction, so only the mean of Q's and U's variances is the stated one.
+    let [t, q, u] = Stokes::ALL.map(|stokes| mean(plane(&map, stokes).map(|v| v * v)));
+    assert_near(t.sqrt(), 45.0 / 8.0, 0.02);
+    assert_near(f64::midpoint(q, u).sqrt(), 64.0 / 8.0, 0.02);
     let heights = heights(map.grid(), Frame::Ecliptic);
     let depth = |range: std::ops::Range<f64>| {
         let pixels = map.weight(Weight::TT).unwrap().iter().zip(&heights);
@@ -166,7 +167,9 @@ fn fdec_removes_a_function_of_declination_and_keeps_a_source() {
     Fdec::new(grid.nside()).apply(&mut map, &mask).unwrap();
     assert_eq!(map.missing(), 1);
     for stokes in Stokes::ALL {
-        for (pixel, value) in plane(&map, stokes).enumerate().filter(|&(pixel, _)| pixel != 2000) {
+        // As in the survey's routine, rings of under two pixels, here at the poles, count as zero.
+        let filtered = |&(pixel, _): &(usize, f64)| pixel != 2000 && heights[pixel].abs() < 0.998;
+        for (pixel, value) in plane(&map, stokes).enumerate().filter(filtered) {
             assert!((value - if pixel == 1000 { 500.0 } else { 0.0 }).abs() < 0.5, "{value}");
         }
     }

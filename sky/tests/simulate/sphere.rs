@@ -21,13 +21,17 @@ fn a_sky_of_chosen_slope_and_b_over_e_has_them() {
         model.components.get_mut("synchrotron").unwrap().law =
             sky::simulate::Emission::Power { index, curvature: 0.0.into() };
         let settings = settings(128, Planes::Polarization);
-        let map =
-            Simulator::new(&instrument("quijote"), &model, settings).unwrap().sky(1, 0).signal(0);
-        let ([e, b], window) = (modes(&map), window(&map, 55.38, Spin::Two));
+        let simulator = Simulator::new(&instrument("quijote"), &model, settings).unwrap();
+        let maps = [0, 1, 2, 3].map(|number| simulator.sky(1, number).signal(0));
+        let (modes, window) = (maps.each_ref().map(modes), window(&maps[0], 55.38, Spin::Two));
         let model = |ell| 1.5 * (ell as f64 / 80.0).powf(slope) * window(ell);
-        for (ells, tolerance) in [(20..100, 0.04), (100..256, 0.02)] {
-            assert_near(ratio(&e.spectrum(), ells.clone(), model), 1.0, tolerance);
-            assert_near(ratio(&b.spectrum(), ells, model), b_over_e, tolerance);
+        // Four standard errors of the mean of four skies.
+        for (ells, tolerance) in [(20..100, 0.029), (100..256, 0.012)] {
+            for (mode, expected) in [(0, 1.0), (1, b_over_e)] {
+                let each =
+                    modes.iter().map(|sky| ratio(&sky[mode].spectrum(), ells.clone(), model));
+                assert_near(mean(each), expected, tolerance);
+            }
         }
     }
 }

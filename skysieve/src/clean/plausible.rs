@@ -5,10 +5,12 @@ use sky::units::cmb_per_rj;
 
 use super::bands::Band;
 use super::sample::Sample;
-use crate::card::Separation;
+use crate::card::{InputBand, Separation};
 use crate::{Error, Result};
 
 const OVERRIDE: &str = "or pass --trust-inputs";
+/// The noise allowed for in a band whose card states none.
+const SHALLOW_UK_ARCMIN: f64 = 3000.0;
 
 pub fn check(maps: &Separation, bands: &[Band<'_>], sample: &Sample) -> Result<()> {
     let mut by_frequency: Vec<_> = (0..bands.len()).collect();
@@ -44,22 +46,26 @@ fn neighbours_agree(maps: &Separation, bands: &[Band<'_>], levels: &[(usize, f64
     Ok(())
 }
 
-/// Real maps have tens to hundreds of µK in T, and a few to hundreds in Q and U.
+/// Real maps have tens to hundreds of µK in T, and a few to tens in Q and U, besides their noise.
 fn level_is_real(
     maps: &Separation,
     bands: &[Band<'_>],
     sample: &Sample,
     levels: &[(usize, f64)],
 ) -> Result<()> {
-    let (least, most) = if maps.stokes_in == [Stokes::T] { (1.0, 2e4) } else { (0.1, 2e3) };
-    // Below 30 GHz, synchrotron raises the floor.
-    let least = least * libm::pow(30.0 / maps.bands[levels[0].0].ghz, 3.0).max(1.0);
-    // Noise in a pixel grows with nside.
-    let most = most * (bands[0].grid.nside().get() as f64 / 512.0).max(1.0);
+    let (least, most) = if maps.stokes_in == [Stokes::T] { (1.0, 1e4) } else { (0.1, 1e3) };
+    let pixel_arcmin = 60.0 * bands[0].grid.nside().pixel_size().to_degrees();
+    let is_bright = |&&(band, level): &&(usize, f64)| {
+        let InputBand { ghz, noise_uk_arcmin, .. } = maps.bands[band];
+        // Outside WMAP's bands, synchrotron or dust outshines the CMB.
+        let galaxy = libm::pow(23.0 / ghz, 3.0).max(libm::pow(ghz / 100.0, 1.6) * cmb_per_rj(ghz));
+        let noise = noise_uk_arcmin.unwrap_or(SHALLOW_UK_ARCMIN) / pixel_arcmin;
+        level > most * galaxy.max(1.0) + 10.0 * noise
+    };
     // The CMB alone is the same in all bands, and can be as faint as it likes.
     let bits = |band: usize| sample.bands[band].iter().map(|value| value.to_bits());
     let only_cmb = (1..bands.len()).all(|band| bits(band).eq(bits(0)));
-    let verdict = if levels.iter().all(|&(_, level)| level > most) {
+    let verdict = if 2 * levels.iter().filter(is_bright).count() > levels.len() {
         "bright"
     } else if levels.iter().all(|&(_, level)| level < least) && !only_cmb {
         "faint"
@@ -68,7 +74,7 @@ fn level_is_real(
     };
     let (band, level) = levels[0];
     let problem = format!(
-        "is typically {level:.3} uK, and all bands are too {verdict} for the microwave sky, so \
+        "is typically {level:.3} uK, and the bands are too {verdict} for the microwave sky, so \
          the unit must be wrong; correct it, {OVERRIDE}"
     );
     Err(Error::file(&bands[band].label, problem))

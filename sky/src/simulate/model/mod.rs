@@ -90,6 +90,12 @@ impl SkyModel {
             return Err(Error::file(path, format!("is no file, and {known}")));
         }
         let text = crate::text::read(path)?;
+        if text.trim().is_empty() {
+            return Err(Error::file(
+                path,
+                "is empty; describe a sky, starting with base = \"default\"",
+            ));
+        }
         let mut model = Self::from_toml(&text).map_err(|error| error.in_file(path))?;
         let path = std::path::absolute(path).map_err(|cause| Error::read(path, cause))?;
         for file in model.files_mut() {

@@ -9,6 +9,9 @@ use crate::Nside;
 use crate::harmonics::{Alm, Spin};
 use crate::simulate::{Component, Frequency};
 
+/// Pixels that are scaled at once.
+const RUN: usize = 1024;
+
 /// A component's field of one spin.
 pub struct Layer<'a> {
     pub name: &'a str,
@@ -61,13 +64,15 @@ impl Values {
         (0..=steps).map(|node| f64::from(self.least) + step * node as f64).collect()
     }
 
-    /// The node below a pixel's value, and the share of the way to the next.
-    #[inline]
-    fn place(&self, pixel: usize, steps: usize) -> (usize, f32) {
-        let Some(pixels) = &self.pixels else { return (0, 0.0) };
-        let place = (pixels[pixel] - self.least) * (steps as f32 / (self.most - self.least));
-        let node = (place as usize).min(steps - 1);
-        (node, place - node as f32)
+    /// For the pixels from `first` on, the node below the value and the share of the way to the next.
+    fn place(&self, first: usize, steps: usize, places: &mut [(u32, f32)]) {
+        let Some(pixels) = &self.pixels else { return };
+        let (scale, last) = (steps as f32 / (self.most - self.least), (steps - 1) as f32);
+        for (to, value) in places.iter_mut().zip(&pixels[first..]) {
+            let place = (value - self.least) * scale;
+            let node = place.min(last) as i32;
+            *to = (node as u32, place - node as f32);
+        }
     }
 }
 
@@ -90,16 +95,25 @@ impl Spectrum<'_> {
         let (rows, columns) = (first.nodes(steps[0]), second.nodes(steps[1]));
         let scale =
             |a, b| frequency.scale(self.component.law.at([a, b]), self.component.ghz) as f32;
-        let table: Vec<Vec<f32>> =
-            rows.par_iter().map(|&a| columns.iter().map(|&b| scale(a, b)).collect()).collect();
+        let row = |&a: &f64| columns.iter().map(move |&b| scale(a, b));
+        let table: Vec<f32> = rows.par_iter().flat_map_iter(row).collect();
+        let mut factors = vec![0.0; planes[0].len()];
+        factors.par_chunks_mut(RUN).enumerate().for_each(|(run, factors)| {
+            let [mut rows, mut across] = [[(0, 0.0); RUN]; 2];
+            first.place(run * RUN, steps[0], &mut rows);
+            second.place(run * RUN, steps[1], &mut across);
+            for ((factor, &(row, down)), &(column, along)) in
+                factors.iter_mut().zip(&rows).zip(&across)
+            {
+                let corner = row as usize * columns.len() + column as usize;
+                let between = |at: usize| table[at] + along * (table[at + 1] - table[at]);
+                let (above, below) = (between(corner), between(corner + columns.len()));
+                *factor = above + down * (below - above);
+            }
+        });
         for (sum, plane) in sums.iter_mut().zip(planes) {
-            (sum, plane).into_par_iter().enumerate().for_each(|(pixel, (sum, value))| {
-                let ((row, down), (column, along)) =
-                    (first.place(pixel, steps[0]), second.place(pixel, steps[1]));
-                let [above, below] = [&table[row], &table[row + 1]]
-                    .map(|row| row[column] + along * (row[column + 1] - row[column]));
-                *sum += value * (above + down * (below - above));
-            });
+            let terms = plane.iter().zip(&factors);
+            sum.iter_mut().zip(terms).for_each(|(sum, (value, factor))| *sum += value * factor);
         }
     }
 }

@@ -237,6 +237,12 @@ fn cmb_source(
     if theory.lmax() < lmax {
         notes.push(format!("the CMB spectrum ends at ℓ = {}; it is zero beyond", theory.lmax()));
     }
+    for &spin in planes.spins() {
+        let pair = if spin == Spin::Zero { Pair::TT } else { Pair::EE };
+        if theory.curve(pair).is_none() {
+            notes.push(format!("the CMB spectrum has no {pair}; it is taken as zero"));
+        }
+    }
     let mut spectra = [Pair::TT, Pair::EE, Pair::BB, Pair::TE].map(|pair| theory.cl(pair, lmax));
     if !cmb.b_modes {
         spectra[2].clear();
