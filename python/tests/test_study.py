@@ -1,0 +1,91 @@
+"""A study gives the same tables in one process, as a job array and on Dask."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from distributed import Client, SchedulerPlugin
+from support import BINARY, ROOT, command, contents
+
+import skysieve
+
+SIMULATIONS = 6
+INSTRUMENTS = {"wmap": "--nside 32", "quijote": "--nside 64 --halves"}
+
+
+@pytest.fixture
+def client() -> Iterator[Client]:
+    """Two worker processes on this machine, which start in another folder than the study."""
+    with Client(  # type: ignore[no-untyped-call]
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as client:
+        yield client
+
+
+class KillOneWorker(SchedulerPlugin):
+    """Kills the first worker that finishes a simulation, while it has more to do."""
+
+    def __init__(self, client: Client) -> None:
+        self.processes = client.run(os.getpid)
+        self.killed: list[int] = []
+
+    def transition(
+        self, key: Any, start: Any, finish: Any, *args: Any, **facts: Any
+    ) -> None:
+        if finish == "memory" and not self.killed:
+            self.killed.append(self.processes[facts["worker"]])
+            os.kill(self.killed[0], signal.SIGKILL)
+
+
+def job_array(*arguments: str) -> None:
+    """Runs the example's script as Slurm would: three tasks at once, and then the last job."""
+    script = [str(ROOT / "examples/slurm/study.sbatch"), *arguments]
+    usual = os.environ | {"PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
+    array = usual | {"SLURM_ARRAY_TASK_MIN": "0", "SLURM_ARRAY_TASK_MAX": "2"}
+    tasks = [
+        subprocess.Popen(script, env=array | {"SLURM_ARRAY_TASK_ID": n}) for n in "012"
+    ]
+    assert [task.wait() for task in tasks] == [0, 0, 0]
+    assert len(contents("array/simulations")) == SIMULATIONS
+    subprocess.run(script, env=usual, check=True)
+
+
+@pytest.mark.parametrize("name", ["wmap", "quijote"])
+def test_three_ways_give_identical_tables(
+    name: Any, client: Client, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    maps = command(f"simulate {name} {INSTRUMENTS[name]} -o sky")["maps"]
+    options: dict[str, Any] = {"sims": SIMULATIONS, "seed": 4, "quick": True}
+    results = skysieve.study(name, maps, output="alone", **options)
+    tables = contents("alone", "*.csv")
+    assert {f"{table}.csv" for table in results["tables"]} == set(tables)
+
+    job_array(name, *maps, *f"--sims {SIMULATIONS} --seed 4 --quick -o array".split())
+    assert contents("array", "*.csv") == tables
+
+    killer = KillOneWorker(client)
+    assert client.cluster
+    client.cluster.scheduler.add_plugin(killer)
+    skysieve.study(name, maps, output="dask", client=client, **options)
+    assert killer.killed
+    assert contents("dask", "*.csv") == tables
+
+
+def test_a_wrong_request_is_named_and_writes_nothing() -> None:
+    wrong: list[tuple[str, Any, dict[str, Any]]] = [
+        ("planck", "planck", {}),
+        ("simz", "wmap", {"simz": 3}),
+        ("sims", "wmap", {"sims": 1}),
+        ("many", "wmap", {"sims": "many"}),
+        ("empty", "wmap", {"maps": []}),
+    ]
+    for named, name, options in wrong:
+        with pytest.raises(skysieve.Error, match=named):
+            skysieve.study(name, output="out", **options)
+    assert not os.listdir()
