@@ -12,7 +12,7 @@ from ._maps import AnyMap, File, crossing, masks
 
 
 class Table(dict[str, NDArray[Any]]):
-    """The columns of a command's CSV file, by name. A blank cell is NaN."""
+    """The columns of a command's CSV file, by name. A blank number is NaN."""
 
     summary: dict[str, Any]
     """What the command prints with `--json`; empty for a study's tables."""
@@ -22,7 +22,8 @@ def table(serialized: dict[str, Any], summary: dict[str, Any]) -> Table:
     columns = Table()
     for index, name in enumerate(serialized["names"]):
         cells = [row[index] for row in serialized["rows"]]
-        columns[name] = np.array([np.nan if cell is None else cell for cell in cells])
+        blank = "" if any(isinstance(cell, str) for cell in cells) else np.nan
+        columns[name] = np.array([blank if cell is None else cell for cell in cells])
     columns.summary = summary
     return columns
 
@@ -89,7 +90,7 @@ def regions(
     and a plot.
     """
     keywords = locals() | pair(first, second, mask)
-    keywords["at"] = [",".join(map(str, np.ravel(centre))) for centre in at]
+    keywords["at"] = centres(at)
     keywords["beam"] = None if beam is None else str(beam)
     return table(*map(json.loads, _native.regions(keywords)))
 
@@ -101,3 +102,8 @@ def pair(
     if second is not None:
         maps.append(crossing(second, "the second map"))
     return {"maps": maps, "mask": masks(mask)}
+
+
+def centres(at: Iterable[tuple[float, float]]) -> list[str]:
+    """Patch centres as the command takes them."""
+    return [",".join(map(str, np.ravel(centre))) for centre in at]

@@ -75,12 +75,14 @@ def inputs(maps: Bands, mask: AnyMap | None) -> dict[str, object]:
     return {"maps": bands, "mask": cut}
 
 
+def listed(given: File | Iterable[File]) -> list[File]:
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
 def files(maps: File | Iterable[File]) -> list[File]:
-    listed = [maps] if isinstance(maps, str | os.PathLike) else list(maps)
-    if not all(isinstance(file, str | os.PathLike) for file in listed):
-        raise Error(
-            "an array does not tell its band; give a dict, as in {'K': k, 'Ka': ka}"
-        )
-    if not listed:
+    paths = listed(maps)
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise Error("an array does not tell its band; give a dict of band to array")
+    if not paths:
         raise Error("the list of maps is empty; give one file for each band")
-    return listed
+    return paths

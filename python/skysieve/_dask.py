@@ -41,8 +41,11 @@ def from_anywhere(request: str) -> str:
         return f"{band}={os.path.abspath(file)}"
 
     options = json.loads(request)
-    paths = {key: list(map(absolute, options.get(key, []))) for key in ("maps", "mask")}
-    return json.dumps(options | paths)
+    for key in options.keys() & {"maps", "mask", "theory"}:
+        options[key] = [absolute(argument) for argument in options[key]]
+    if "labels" in options:
+        options["labels"] = absolute(options["labels"])
+    return json.dumps(options)
 
 
 def simulate(request: str, fingerprint: str, number: int) -> str:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from . import _native
-from ._analyses import table
-from ._clean import files
+from ._analyses import centres, table
+from ._clean import files, listed
 from ._maps import File
 
 if TYPE_CHECKING:
@@ -22,21 +22,52 @@ def study(
     *,
     output: File,
     client: "Client | None" = None,
+    mask: File | Iterable[File] | None = None,
+    bin: int | None = None,
+    sims: int | None = None,
+    quick: bool = False,
+    as_published: bool = False,
+    seed: int = 0,
+    nside: int | None = None,
+    unit: str | None = None,
+    ordering: str | None = None,
+    beam: float | None = None,
+    trust_inputs: bool = False,
+    # Only for WMAP.
+    stokes: str | None = None,
+    theory: File | Iterable[File] | None = None,
+    noise_uncertainty: float | None = None,
+    halves: bool = False,
+    noise_error: float | None = None,
+    # Only for QUIJOTE.
+    at: Iterable[tuple[float, float]] = (),
+    labels: File | None = None,
+    appendix: bool = True,
     threads: int | None = None,
-    **options: object,
 ) -> dict[str, Any]:
     """Carries out a paper's analysis in the folder `output`, or resumes it there.
 
-    Without `maps` the sky is simulated. `options` are the command's, such as
-    `sims=100`, `quick=True` or `mask="mask.fits"`. With a Dask `client` each simulation
-    is a task of one thread. The workers must see the input files, but not `output`.
+    Without `maps` the sky is simulated. With a Dask `client` each simulation is a task
+    of one thread. The workers must see the input files, but need not see `output`.
 
     Returns what `results.json` holds, with each of its `tables` as a `Table`.
     """
-    request = {key: value for key, value in options.items() if value is not None}
-    if isinstance(request.get("mask"), str | os.PathLike):
-        request["mask"] = [request["mask"]]
-    request |= {"study": name, "maps": arguments(maps)}
+    options = locals() | {
+        "study": name,
+        "maps": arguments(maps),
+        "mask": None if mask is None else listed(mask),
+        "theory": None if theory is None else listed(theory),
+        "at": centres(at) or None,
+        "no_appendix": not appendix,
+    }
+    for key in "name", "output", "client", "appendix", "threads":
+        del options[key]
+    # What is not asked for is left out, as it may be the other study's option.
+    request = {
+        key: value
+        for key, value in options.items()
+        if value is not None and value is not False
+    }
     text, here = json.dumps(request, default=plain), {"threads": threads}
     prepared = _native.Study(text, here)
     store = prepared.store(output)

@@ -1,5 +1,6 @@
 """The command line, which the package must agree with."""
 
+import csv
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
@@ -35,3 +37,12 @@ def contents(folder: str, pattern: str = "*") -> dict[str, bytes]:
     found = {file.name: file.read_bytes() for file in Path(folder).glob(pattern)}
     assert found, f"{folder} holds no {pattern}"
     return found
+
+
+def assert_is_the_csv(table: Arrays, file: str) -> None:
+    names, *rows = csv.reader(Path(file).read_text().splitlines())
+    assert list(table) == names
+    for column, cells in zip(table.values(), zip(*rows), strict=True):
+        number = column.dtype.kind == "f"
+        expected = [float(cell or "nan") for cell in cells] if number else cells
+        np.testing.assert_array_equal(column, expected)

@@ -10,20 +10,28 @@ from typing import Any
 import healpy
 import numpy as np
 import pytest
-from support import BINARY, ROOT, WHEELS_COMMAND, Arrays, command, contents
+from support import (
+    BINARY,
+    ROOT,
+    WHEELS_COMMAND,
+    Arrays,
+    assert_is_the_csv,
+    command,
+    contents,
+)
 
 import skysieve
 
 COMMANDS = "clean demo inspect quantize regions simulate spectra train validate"
 
 
-@pytest.mark.parametrize("name", COMMANDS.split())
+@pytest.mark.parametrize("name", [*COMMANDS.split(), "study wmap", "study quijote"])
 def test_every_option_is_a_keyword(name: str) -> None:
-    usage = subprocess.check_output([BINARY, name, "--help"], text=True)
+    usage = subprocess.check_output([BINARY, *name.split(), "--help"], text=True)
     options = re.findall(r"^ +(?:-\w, )?--(?:no-)?([\w-]+)", usage, re.MULTILINE)
-    keywords = inspect.signature(getattr(skysieve, name)).parameters
+    keywords = inspect.signature(getattr(skysieve, name.split()[0])).parameters
     # `Model.load` takes the kernel, and `Cleaned.write` the output.
-    elsewhere = {"help", "json", "seed", "kernel", "faults"}
+    elsewhere = {"help", "json", "seed", "kernel", "faults", "part"}
     elsewhere |= {"output"} if name == "clean" else set()
     assert "threads" in options
     assert {option.replace("-", "_") for option in options} - elsewhere <= set(keywords)
@@ -53,13 +61,6 @@ def test_simulate() -> None:
     assert skysieve.inspect(written["maps"][0]) == command(
         "inspect", written["maps"][0]
     )
-
-
-def assert_is_the_csv(table: skysieve.Table, file: str) -> None:
-    csv = np.atleast_1d(np.genfromtxt(file, delimiter=",", names=True))
-    assert tuple(table) == csv.dtype.names
-    for name in table.keys() - {"status"}:
-        np.testing.assert_array_equal(table[name], csv[name], name)
 
 
 def test_spectra(files: list[str], arrays: Arrays) -> None:

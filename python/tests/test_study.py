@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 from distributed import Client, SchedulerPlugin
-from support import BINARY, ROOT, command, contents
+from support import BINARY, ROOT, assert_is_the_csv, command, contents
 
 import skysieve
 
@@ -64,7 +64,9 @@ def test_three_ways_give_identical_tables(
     options: dict[str, Any] = {"sims": SIMULATIONS, "seed": 4, "quick": True}
     results = skysieve.study(name, maps, output="alone", **options)
     tables = contents("alone", "*.csv")
-    assert {f"{table}.csv" for table in results["tables"]} == set(tables)
+    assert results["tables"]
+    for title, table in results["tables"].items():
+        assert_is_the_csv(table, f"alone/{title}.csv")
 
     job_array(name, *maps, *f"--sims {SIMULATIONS} --seed 4 --quick -o array".split())
     assert contents("array", "*.csv") == tables
@@ -80,7 +82,7 @@ def test_three_ways_give_identical_tables(
 def test_a_wrong_request_is_named_and_writes_nothing() -> None:
     wrong: list[tuple[str, Any, dict[str, Any]]] = [
         ("planck", "planck", {}),
-        ("simz", "wmap", {"simz": 3}),
+        ("labels", "wmap", {"labels": "only-for-quijote.fits"}),
         ("sims", "wmap", {"sims": 1}),
         ("many", "wmap", {"sims": "many"}),
         ("empty", "wmap", {"maps": []}),
