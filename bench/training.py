@@ -7,11 +7,11 @@ covers simulating and encoding a fresh sky for every sample.
 import os
 import re
 import tempfile
+import tomllib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tomllib
 from common import ROOT, best_seconds, skysieve, table
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -72,22 +72,40 @@ def row(name: str, steps: int) -> list[object]:
         text = re.sub(rf"(?m)^{key} = .*", f"{key} = {value}", text)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "recipe.toml").write_text(text)
-        trained = skysieve("train", Path(folder, "recipe.toml"), "-o", Path(folder, "out"))
+        trained = skysieve(
+            "train", Path(folder, "recipe.toml"), "-o", Path(folder, "out")
+        )
     ours = trained["seconds"] / steps
 
     widths, batch = patch["network"].get("widths"), patch["training"]["batch"]
     model = compact(patch["size"], widths) if widths else cenn(patch["size"])
-    if model.count_params() - trained["parameters"] not in range(-1000 if widths else 0, 1):
-        raise SystemExit(f"the two {name} networks differ by more than their unused biases")
+    if model.count_params() - trained["parameters"] not in range(
+        -1000 if widths else 0, 1
+    ):
+        raise SystemExit(
+            f"the two {name} networks differ by more than their unused biases"
+        )
     random = np.random.default_rng(0)
     x, y = (
         random.random((batch, *shape[1:]), np.float32)
         for shape in [model.input_shape, model.output_shape]
     )
     theirs = best_seconds(lambda: model.train_on_batch(x, y), budget=4)
-    return [name, batch, f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{theirs / ours:.2f}x"]
+    return [
+        name,
+        batch,
+        f"{1e3 * ours:.0f}",
+        f"{1e3 * theirs:.0f}",
+        f"{theirs / ours:.2f}x",
+    ]
 
 
 if __name__ == "__main__":
-    header = ["Network", "Batch", "Skysieve, mean ms", "Keras, best ms", "Speed over Keras"]
+    header = [
+        "Network",
+        "Batch",
+        "Skysieve, mean ms",
+        "Keras, best ms",
+        "Speed over Keras",
+    ]
     table("A training step", header, [row("quijote", 100), row("cenn", 3)])
