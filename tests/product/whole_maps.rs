@@ -12,8 +12,8 @@ const FILES: [&str; 4] = ["11ghz.fits", "13ghz.fits", "17ghz.fits", "19ghz.fits"
 const NSIDE: usize = 128;
 
 /// Synchrotron of C_EE = 5·(ℓ/80)^−3 at 11.1 GHz, scaled and through a beam.
-fn synchrotron(scale: f64, fwhm_arcmin: f64) -> Map {
-    let (nside, beam) = (Nside::new(NSIDE).unwrap(), Beam::gaussian(fwhm_arcmin).unwrap());
+fn synchrotron(nside: usize, scale: f64, fwhm_arcmin: f64) -> Map {
+    let (nside, beam) = (Nside::new(nside).unwrap(), Beam::gaussian(fwhm_arcmin).unwrap());
     let mut stream = Stream::new(1, 0, "sky");
     let [e, b] = [5.0, 1.5].map(|amplitude| {
         let power = |ell: u16| amplitude * (f64::from(ell.max(8)) / 80.0).powi(-3);
@@ -27,8 +27,12 @@ fn synchrotron(scale: f64, fwhm_arcmin: f64) -> Map {
 
 /// QUIJOTE's bands north of latitude 30°, with `noise` times the survey's white noise.
 fn bands(noise: f64, weighted: bool) -> Vec<Map> {
+    bands_at(NSIDE, noise, weighted)
+}
+
+fn bands_at(nside: usize, noise: f64, weighted: bool) -> Vec<Map> {
     let observe = |band: &skysieve::sky::Band| {
-        let mut map = synchrotron(Law::power(-3.1).scale(band, 11.1), band.fwhm_arcmin);
+        let mut map = synchrotron(nside, Law::power(-3.1).scale(band, 11.1), band.fwhm_arcmin);
         let variance = band.noise.polarization_power() / map.nside().pixel_area();
         let (mut stream, pixels) = (Stream::new(1, 0, &band.name), map.grid().pixels());
         let (q, u) = map.polarization_mut().unwrap();
@@ -74,7 +78,7 @@ fn quijote_removes_most_noise_and_keeps_the_footprint_exactly() {
     let scratch = folder(&bands);
     let summary = scratch.json(cleaning("quijote", &[]));
     assert_eq!(summary["missing"], 9 * NSIDE * NSIDE + 1);
-    let (cleaned, truth) = (scratch.read("out.fits"), synchrotron(1.0, 60.0));
+    let (cleaned, truth) = (scratch.read("out.fits"), synchrotron(NSIDE, 1.0, 60.0));
     assert!(cleaned.require(Stokes::Q).unwrap()[1234].is_nan());
     // Smoothing the 11 GHz map to 1° would leave over twice this.
     assert!(distance(&cleaned, &truth) < 30.0, "{}", distance(&cleaned, &truth));
@@ -119,12 +123,14 @@ fn altered(bands: &[Map], factor: f32, change: impl Fn(usize, &Map) -> Map) -> S
 /// The rms error of a cleaning, in µK.
 fn error(scratch: &Scratch, more: &[&str]) -> f64 {
     scratch.json(cleaning("quijote", more));
-    distance(&scratch.read("out.fits"), &synchrotron(1.0, 60.0))
+    let cleaned = scratch.read("out.fits");
+    distance(&cleaned, &synchrotron(cleaned.nside().get(), 1.0, 60.0))
 }
 
 #[test]
 fn an_unstated_smoothing_is_found_and_one_beyond_the_outputs_is_refused() {
-    let (bands, own) = (bands(1.0, true), Instrument::load("quijote").unwrap().bands);
+    // In coarser pixels, cutting a patch smooths the noise nearly as much.
+    let (bands, own) = (bands_at(256, 1.0, true), Instrument::load("quijote").unwrap().bands);
     let smoothed = |arcmin: f64| {
         let beam = |arcmin| Beam::gaussian(arcmin).unwrap();
         altered(&bands, 1.0, |at, map| {
@@ -154,11 +160,10 @@ fn weights_that_contradict_the_maps_give_way() {
 
 #[test]
 fn a_deeper_or_shallower_survey_needs_no_weights() {
-    let usual = error(&folder(&bands(1.0, false)), &[]);
-    // The error of a least-squares filter grows more slowly than the noise.
-    for (noise, most) in [(0.0, 0.2), (0.1, 0.3), (10.0, 4.0)] {
-        let found = error(&folder(&bands(noise, false)), &[]);
-        assert!(found < most * usual, "{noise}: {found} against {usual}");
+    for noise in [0.0, 0.1, 10.0] {
+        let scratch = folder(&bands(noise, false));
+        let (measured, assumed) = (error(&scratch, &[]), error(&scratch, &["--trust-inputs"]));
+        assert!(measured < 0.8 * assumed, "{noise}: {measured} against {assumed}");
     }
 }
 
@@ -219,7 +224,8 @@ mod trained {
 
     #[test]
     fn a_network_on_q_and_u_apart_keeps_scale_and_direction_in_either_layout() {
-        let bands = bands(0.0, false);
+        // A smooth sky, so that taking the nearest pixel costs little.
+        let bands = [1.0, 0.63, 0.28, 0.2].map(|scale| synchrotron(NSIDE, scale, 240.0));
         let scratch = folder(&bands);
         let digests = [Layout::ChannelsFirst, Layout::ChannelsLast].map(|layout| {
             std::fs::write(scratch.path("net.sieve"), passing(layout, 128)).unwrap();
@@ -227,7 +233,7 @@ mod trained {
         });
         assert_eq!(digests[0], digests[1]);
         let error = distance(&scratch.read("out.fits"), &bands[0]);
-        assert!(error < 0.02 * distance(&bands[0], &bands[3]), "{error}");
+        assert!(error < 0.01 * distance(&bands[0], &bands[3]), "{error}");
         std::fs::write(scratch.path("net.sieve"), passing(Layout::ChannelsFirst, 64)).unwrap();
         scratch.refuses(cleaning("net.sieve", &[]), &["net.sieve", "[4, 64, 64]"]);
     }

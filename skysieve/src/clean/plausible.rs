@@ -20,7 +20,8 @@ pub fn check(maps: &Separation, bands: &[Band<'_>], sample: &Sample) -> Result<(
     if levels.len() == bands.len() {
         level_is_real(maps, bands, sample, &levels)?;
     }
-    spectrum_has_no_peak(maps, bands, sample, &by_frequency)
+    spectrum_has_no_peak(maps, bands, sample, &by_frequency)?;
+    polarization_falls(maps, bands, sample, &by_frequency)
 }
 
 /// Emission changes between neighbouring bands about as ν^±3 at most; thirty times that is a unit.
@@ -54,6 +55,8 @@ fn level_is_real(
     levels: &[(usize, f64)],
 ) -> Result<()> {
     let (least, most) = if maps.stokes_in == [Stokes::T] { (1.0, 1e4) } else { (0.1, 1e3) };
+    // Below WMAP's bands, synchrotron raises the floor.
+    let least = least * libm::pow(23.0 / maps.bands[levels[0].0].ghz, 3.0).max(1.0);
     let pixel_arcmin = 60.0 * bands[0].grid.nside().pixel_size().to_degrees();
     let is_bright = |&&(band, level): &&(usize, f64)| {
         let InputBand { ghz, noise_uk_arcmin, .. } = maps.bands[band];
@@ -102,6 +105,28 @@ fn spectrum_has_no_peak(
                 );
                 return Err(Error::file(&bands[band].label, problem));
             }
+        }
+    }
+    Ok(())
+}
+
+/// Below 45 GHz, polarized emission is synchrotron or the CMB, and never rises with frequency.
+fn polarization_falls(
+    maps: &Separation,
+    bands: &[Band<'_>],
+    sample: &Sample,
+    by_frequency: &[usize],
+) -> Result<()> {
+    for pair in by_frequency.windows(2).filter(|pair| maps.bands[pair[1]].ghz < 45.0) {
+        let witness = by_frequency.iter().find(|band| !pair.contains(band));
+        let rises = witness.is_some_and(|&witness| sample.is_brighter([pair[1], pair[0], witness]));
+        if rises && !maps.stokes_in.contains(&Stokes::T) {
+            let [below, name] = [pair[0], pair[1]].map(|at| &maps.bands[at].name);
+            let problem = format!(
+                "is taken as band {name}, but its polarized emission is brighter than in {below}, \
+                 so bands must be swapped; correct them, {OVERRIDE}"
+            );
+            return Err(Error::file(&bands[pair[1]].label, problem));
         }
     }
     Ok(())

@@ -66,6 +66,17 @@ impl Sample {
         quiet.clone().sum::<f64>() < -5.0 * quiet.map(|term| term * term).sum::<f64>().sqrt()
     }
 
+    /// Whether band `bright` surely holds more than band `faint` of what a third band shows. Sums
+    /// over runs of pixels keep the sky and lose most of the noise.
+    pub fn is_brighter(&self, bands: [usize; 3]) -> bool {
+        let sum = |run: &[f32]| run.iter().copied().map(f64::from).sum::<f64>();
+        let [bright, faint, witness] = bands.map(|band| self.bands[band].chunks(RUN).map(sum));
+        let terms = (bright.zip(faint).zip(witness))
+            .map(|((bright, faint), witness)| (bright - 1.05 * faint) * witness)
+            .filter(|term| term.is_finite());
+        terms.clone().sum::<f64>() > 4.5 * terms.map(|term| term * term).sum::<f64>().sqrt()
+    }
+
     /// The bands' covariances, and the number of values behind them. Pixels brighter than any real
     /// sky are left out.
     pub fn covariance(&self) -> (Vec<Vec<f64>>, usize) {
