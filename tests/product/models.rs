@@ -212,6 +212,7 @@ fn the_foreground_models_recover_pysm_foregrounds() {
 
 #[cfg(feature = "train")]
 mod recipes {
+    use skysieve::validate::{FloatNetwork, validate_array};
     use trainer::pixel::{Distribution, SlopeRelations, Spectrum};
     use trainer::recipe::{Kind, Recipe};
 
@@ -222,10 +223,29 @@ mod recipes {
         for built_in in skysieve::builtin::ALL {
             let recipe = Recipe::load(built_in.name).unwrap();
             let model = Model::load(built_in.name).unwrap();
-            if matches!(recipe.kind, Kind::Pixel(_)) {
-                assert_eq!(model.card().unwrap().recipe, recipe.text, "retrain {}", built_in.name);
-                assert_eq!(model.card().unwrap().training["finished"], true.into());
+            assert!(model.card().unwrap().recipe == recipe.text, "retrain {}", built_in.name);
+            assert_eq!(model.card().unwrap().training["finished"], true.into());
+        }
+    }
+
+    #[test]
+    fn every_per_pixel_model_follows_its_float_network_on_a_sky_of_nside_512() {
+        let (bands, mut sky) = (bands(), noise(20_000));
+        let mut stream = Stream::new(4, 0, "synchrotron");
+        for mut pixel in sky.rows_mut() {
+            let stokes = [0; 2].map(|_| 50.0 * stream.normal());
+            for (at, value) in pixel.iter_mut().enumerate() {
+                *value += stokes[at % 2] * Law::power(-3.0).scale(&bands[at / 2], 22.8);
             }
+        }
+        for built_in in skysieve::builtin::ALL.iter().filter(|of| of.name.starts_with("wmap")) {
+            let model = Model::load(built_in.name).unwrap();
+            let step = (10 / model.input().values()) as isize;
+            let inputs = sky.slice(s![.., ..;step]).mapv(|value| value as f32).into_dyn();
+            let float = FloatNetwork::of(&model, None).unwrap();
+            let found = validate_array(&model, &float, inputs.view()).unwrap();
+            println!("{}: relative rms {:.1e}", built_in.name, found.relative_rms);
+            assert!(found.relative_rms <= 2e-3 && found.missing == 0, "{}", built_in.name);
         }
     }
 

@@ -1,14 +1,13 @@
 //! Training patch networks, and the built-in one.
 
 use std::fs;
-use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use skysieve::{Model, builtin};
 use trainer::recipe::Recipe;
 
-use crate::support::Scratch;
+use crate::support::{Scratch, required};
 
 const RECIPE: &str = include_str!("../stored/tiny-unet.toml");
 const TRAIN: [&str; 4] = ["train", "recipe.toml", "-o", "out"];
@@ -38,6 +37,19 @@ fn a_stored_recipe_and_checkpoint_still_give_the_stored_network() {
     fs::write(scratch.path("recipe.toml"), steps(8)).unwrap();
     let longer = scratch.json(TRAIN);
     assert_eq!([&first["steps"], &longer["steps"]], [6, 8]);
+}
+
+#[test]
+fn a_stored_model_still_gives_the_same_bits() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("net.sieve"), include_bytes!("../stored/tiny-unet.sieve")).unwrap();
+    let values = (0..16 * 16 * 16).map(|at| (at * 37 % 101 - 50) as f32).collect();
+    let input = ndarray::Array::from_shape_vec((1, 16, 16, 16), values).unwrap();
+    skysieve::npy::write(&scratch.path("x.npy"), input.view()).unwrap();
+    let report = scratch.json(["run", "net.sieve", "x.npy", "-o", "y.npy"]);
+    assert_eq!(report["digest"], "7c22e5415749eddc");
+    let card = Model::load(scratch.path("net.sieve")).unwrap().card().unwrap();
+    assert_eq!(card.separation().unwrap().bands.len(), 4);
 }
 
 #[test]
@@ -104,11 +116,18 @@ fn a_network_learns_from_the_users_own_maps() {
 }
 
 #[test]
-fn quijote_is_under_300_kb_and_came_from_the_built_in_recipe() {
+fn quijote_is_under_300_kb() {
     assert!(builtin::find("quijote").unwrap().sieve.len() < 300_000);
-    let card = Model::load("quijote").unwrap().card().unwrap();
-    assert_eq!(card.recipe, Recipe::load(Path::new("quijote")).unwrap().text);
-    assert_eq!(card.training["finished"].as_bool(), Some(true));
+}
+
+#[test]
+#[ignore = "needs SKYSIEVE_DATA, and SKYSIEVE_PYTHON with healpy"]
+fn quijote_beats_a_wiener_filter_on_a_sky_made_with_healpy() {
+    let mut python = Command::new(required("SKYSIEVE_PYTHON"));
+    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/whole_sky.py"));
+    let output = python.args(["--binary", env!("CARGO_BIN_EXE_skysieve")]).output().unwrap();
+    println!("{}", String::from_utf8_lossy(&output.stdout));
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
 #[test]
