@@ -20,7 +20,6 @@ pub mod quantize;
 pub mod regions;
 mod simulate;
 pub mod spectra;
-#[allow(dead_code)]
 pub mod study;
 pub mod table;
 #[cfg(feature = "train")]

@@ -1,12 +1,13 @@
 //! The default method: whole skies are simulated, and give the noise, the gain and the errors.
 
+use rayon::prelude::*;
 use sky::Map;
 use sky::harmonics::{Alm, Spin};
 use sky::simulate::{Stream, cmb_spectrum};
 use sky::spectra::Pair;
 
 use super::estimate::{Estimates, Spectrum, average, deviation};
-use super::modes::{Modes, product, slot, spin_of, stokes_of, sum};
+use super::modes::{Modes, mean, product, slot, spin_of, stokes_of, sum};
 use super::separators::Separator;
 use super::spectrometer::{CROSSED, key};
 use super::survey::Splits;
@@ -110,11 +111,13 @@ impl Wmap {
             let terms = [(1.0, galaxy), (factor, noise)].into_iter();
             sum(self.survey.planes.stokes(), terms.chain(cmb.map(|cmb| (1.0, cmb))))
         };
-        self.galaxy.iter().zip(noise).map(band).collect()
+        self.galaxy.par_iter().zip(noise).map(band).collect()
     }
 
     pub(super) fn simulate_sky(&self, draw: Draw) -> Result<Values> {
-        let (cmb, noise) = (self.cmb(draw)?, self.survey.noise(self.seed, draw.number())?);
+        let (cmb, noise) =
+            rayon::join(|| self.cmb(draw), || self.survey.noise(self.seed, draw.number()));
+        let (cmb, noise) = (cmb?, noise?);
         let splits = noise.iter().map(|noise| self.bands(Some(&cmb), (1.0, noise)));
         let mut values = self.measure(&splits.collect::<Result<_>>()?)?;
         self.add_null(&noise, &mut values)?;
@@ -144,17 +147,13 @@ impl Wmap {
     /// The spectra of what each method leaves of the Galaxy. A network's answer depends on the
     /// noise, so it gets noise of both signs, which cancels; and two such maps are crossed.
     fn residual_galaxy(&self) -> Result<Values> {
-        let both_signs = |draw: Draw| {
+        let both_signs = |draw: Draw| -> Result<_> {
             let noise = &self.survey.noise(self.seed, draw.number())?[0];
             Ok([self.bands(None, (1.0, noise))?, self.bands(None, (-1.0, noise))?])
         };
-        let inputs: [Result<_>; 2] = [0, 1].map(|at| both_signs(Draw::Galaxy(at)));
-        let inputs = inputs.into_iter().collect::<Result<Vec<_>>>()?;
+        let inputs = [both_signs(Draw::Galaxy(0))?, both_signs(Draw::Galaxy(1))?];
         self.spectrometer.measure(&self.methods, 2, &|separator, at| {
-            super::modes::mean(&[
-                separator.apply(&inputs[at][0])?,
-                separator.apply(&inputs[at][1])?,
-            ])
+            mean(&[separator.apply(&inputs[at][0])?, separator.apply(&inputs[at][1])?])
         })
     }
 

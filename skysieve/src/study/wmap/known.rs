@@ -1,5 +1,6 @@
 //! The simulated sky that stands in for the user's maps, and the Galaxy of the simulations.
 
+use rayon::prelude::*;
 use sky::harmonics::Beam;
 use sky::simulate::{Cmb, Frequency, NoiseModel, Settings, Simulator, Sky, SkyModel, Split};
 use sky::{Instrument, Map, Nside};
@@ -97,5 +98,5 @@ pub fn galaxy(instrument: &Instrument, plan: &Plan, planes: Planes, seed: u64) -
     settings.smooth_arcmin = Some(plan.beam_arcmin);
     let simulator = Simulator::new(instrument, &model, settings)?;
     let sky = simulator.sky(seed, GALAXY);
-    Ok((0..instrument.bands.len()).map(|band| sky.signal(band)).collect())
+    Ok((0..instrument.bands.len()).into_par_iter().map(|band| sky.signal(band)).collect())
 }

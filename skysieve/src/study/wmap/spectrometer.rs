@@ -1,5 +1,6 @@
 //! From cleaned maps to their spectra, before noise and gain are dealt with.
 
+use rayon::prelude::*;
 use sky::harmonics::{Beam, Transform};
 use sky::mask::Mask;
 use sky::spectra::{Bins, Estimator, Mode, Pair, Settings};
@@ -74,16 +75,17 @@ impl Spectrometer {
         &self,
         methods: &Methods,
         splits: usize,
-        separate: &dyn Fn(&Separator, usize) -> Result<Map>,
+        separate: &(dyn Fn(&Separator, usize) -> Result<Map> + Sync),
     ) -> Result<Values> {
         let modes_of = |method: &Method| -> Result<Vec<Modes>> {
             let modes = |split| Ok(self.modes(method.map(|each| separate(each, split))?));
             (0..splits).map(modes).collect()
         };
+        let all = methods.cmb.par_iter().chain(&methods.foregrounds).map(modes_of);
+        let mut cmb = all.collect::<Result<Vec<_>>>()?;
+        let (foregrounds, network) = (cmb.split_off(methods.cmb.len()), cmb[0].clone());
         let mut values = Values::default();
-        let network = modes_of(&methods.cmb[0])?;
-        for (at, method) in methods.cmb.iter().enumerate() {
-            let mut modes = if at == 0 { network.clone() } else { modes_of(method)? };
+        for (method, mut modes) in methods.cmb.iter().zip(cmb) {
             // The paper's models give only Q and U, and take T from the network.
             for (modes, network) in modes.iter_mut().zip(&network) {
                 modes.0[0] = modes.0[0].take().or_else(|| network.0[0].clone());
@@ -92,8 +94,7 @@ impl Spectrometer {
                 values.insert(key(method.name, pair), spectrum);
             }
         }
-        for foreground in &methods.foregrounds {
-            let modes = modes_of(foreground)?;
+        for (foreground, modes) in methods.foregrounds.iter().zip(foregrounds) {
             let reversed = self.spectra(&modes, &network).filter(|(pair, _)| *pair == Pair::EB);
             let forward = self.spectra(&network, &modes).map(|(pair, dl)| (pair.to_string(), dl));
             for (name, spectrum) in forward.chain(reversed.map(|(_, dl)| ("BE".into(), dl))) {

@@ -1,5 +1,6 @@
 //! The bands' maps at the study's resolution, and noise like theirs.
 
+use rayon::prelude::*;
 use sky::harmonics::{Spin, Transform, pixel_window};
 use sky::mask::Mask;
 use sky::simulate::NoiseModel;
@@ -142,7 +143,8 @@ impl Survey {
             }
             .to_map(&self.transform)
         };
-        let split = |split| (0..self.beams.len()).map(|band| draw(split, band)).collect();
+        let split =
+            |split| (0..self.beams.len()).into_par_iter().map(|band| draw(split, band)).collect();
         (0..self.maps.len()).map(split).collect()
     }
 

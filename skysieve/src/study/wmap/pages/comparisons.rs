@@ -1,5 +1,6 @@
 //! The methods and the foreground models side by side, and the cross-spectra with foregrounds.
 
+use rayon::prelude::*;
 use sky::harmonics::Spin;
 use sky::spectra::Pair;
 
@@ -51,7 +52,7 @@ impl Pages<'_> {
 
     fn methods(&self, report: &mut Report) -> Result<()> {
         let methods = &self.study.methods.cmb;
-        let levels = methods.iter().map(|m| self.levels(m)).collect::<Result<Vec<_>>>()?;
+        let levels = methods.par_iter().map(|m| self.levels(m)).collect::<Result<Vec<_>>>()?;
         let mut columns: Vec<(String, Vec<Option<f64>>)> = Vec::new();
         for (at, name) in ["T", "P"].into_iter().enumerate() {
             let gain = |method: &Method| self.estimates.gains.get(method.name)?[at];
