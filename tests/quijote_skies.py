@@ -1,0 +1,216 @@
+"""Holds `skysieve study quijote` to its error bars, on skies made with healpy and NumPy.
+
+The skies owe nothing to Skysieve's simulator. Each is Gaussian, with one slope from -3.6 to -2, one
+BB/EE from 0.1 to 1 and one amplitude. The halves differ in depth, and their noise is uneven. It is
+white in half of the skies, and in the others has a 1/f part and is correlated within each horn.
+The pixel window comes from the folder that SKYSIEVE_DATA names.
+
+Exits with 1 unless, for every quantity, the bias is under half the error bar and 58 to 78% of the
+intervals hold the truth. With few skies, each limit is widened to three standard errors.
+"""
+
+import argparse
+import csv
+import itertools
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import healpy as hp
+import numpy as np
+from numpy.typing import NDArray
+
+Maps = NDArray[np.float64]
+
+NSIDE, LMAX = 128, 383
+# Frequency in GHz, beam in arcminutes, and white noise in µK per 1° beam.
+BANDS = {
+    "11": (11.1, 55.38, 42.1),
+    "13": (12.9, 55.84, 37.9),
+    "17": (16.8, 38.95, 35.8),
+    "19": (18.8, 40.32, 38.2),
+}
+BEAM_AREA = np.pi * np.radians(1) ** 2 / (4 * np.log(2))
+SHARES = {"half1": 0.45, "half2": 0.55}
+QUANTITIES = ["A_EE", "A_BB", "alpha_EE", "alpha_BB", "ratio"]
+ELL = np.maximum(np.arange(LMAX + 1), 2)
+
+
+class Case(NamedTuple):
+    """One kind of sky. The amplitude is that of EE at a multipole of 80, in µK²."""
+
+    amplitude: float
+    slope: float
+    ratio: float
+    one_over_f: bool
+
+    def truth(self, quantity: str) -> float:
+        """The value that the study should find."""
+        values = [self.amplitude, self.amplitude * self.ratio, self.slope, self.slope]
+        return [*values, self.ratio][QUANTITIES.index(quantity)]
+
+
+def cases(count: int) -> list[Case]:
+    """The 36 kinds of sky, over and over, in an order that mixes them from the start."""
+    amplitudes, slopes, ratios = [1.5, 30, 0.5, 6], [-2, -3.6, -2.8], [0.1, 1, 0.3]
+    return [
+        Case(
+            amplitudes[at % 4],
+            slopes[at % 3],
+            ratios[(at + at // 12) % 3 if at % 2 else (2 * at + at // 12) % 3],
+            (at + at // 4) % 2 == 1,
+        )
+        for at in range(count)
+    ]
+
+
+def modes(rng: np.random.Generator, cl: Maps) -> NDArray[np.complex128]:
+    """Gaussian harmonic coefficients with the spectrum `cl`."""
+    ell, m = hp.Alm.getlm(LMAX)
+    real, imaginary = rng.normal(size=(2, ell.size))
+    unit = np.where(m == 0, real, (real + 1j * imaginary) / np.sqrt(2))
+    return np.array(unit * np.sqrt(cl[ell]) * (ell > 1))
+
+
+def synthesize(e_and_b: list[NDArray[np.complex128]], window: Maps) -> Maps:
+    """Q and U of these E and B through a window."""
+    seen = [hp.almxfl(each, window) for each in e_and_b]
+    return np.array(hp.alm2map_spin(seen, NSIDE, 2, LMAX))
+
+
+def response(ghz: float) -> float:
+    """Synchrotron in thermodynamic units, for an index of -3."""
+    x = ghz / 56.79
+    return float(ghz**-3 * np.expm1(x) ** 2 / (x**2 * np.exp(x)))
+
+
+def unit_noise(rng: np.random.Generator, one_over_f: bool) -> list[Maps]:
+    """Q and U of each band, with a white part of variance 1."""
+    bands = list(rng.normal(size=(len(BANDS), 2, hp.nside2npix(NSIDE))))
+    if one_over_f:
+        excess = hp.nside2pixarea(NSIDE) * (60 / ELL) ** 1.5
+        for band in bands:
+            band += synthesize([modes(rng, excess) for _ in "EB"], np.ones(LMAX + 1))
+        for second in (1, 3):
+            bands[second] = 0.6 * bands[second - 1] + 0.8 * bands[second]
+    return bands
+
+
+def write_survey(folder: Path, case: Case, seed: int) -> list[Path]:
+    """Writes both halves of each band, in the release's columns and units."""
+    rng = np.random.default_rng(seed)
+    ee = case.amplitude * (ELL / 80) ** case.slope
+    sky = [modes(rng, ee), modes(rng, case.ratio * ee)]
+    aux = Path(os.environ["SKYSIEVE_DATA"]) / "healpix_aux"
+    pixel = hp.read_cl(aux / f"pixel_window_n{NSIDE:04}.fits")[1][: LMAX + 1]
+    signals = []
+    for ghz, arcmin, _ in BANDS.values():
+        beam = hp.gauss_beam(np.radians(arcmin / 60), LMAX, pol=True)[:, 1]
+        signals.append(synthesize(sky, beam * pixel) * response(ghz) / response(11.1))
+    x, _, z = hp.pix2vec(NSIDE, np.arange(hp.nside2npix(NSIDE)))
+    depth, paths = np.exp(0.4 * np.sin(15 * x + 9 * z)), []
+    for half, share in SHARES.items():
+        noises = unit_noise(rng, case.one_over_f)
+        for name, signal, noise in zip(BANDS, signals, noises, strict=True):
+            variance = BANDS[name][2] ** 2 * BEAM_AREA / hp.nside2pixarea(NSIDE)
+            weight = share * depth / variance
+            q, u = signal + noise / np.sqrt(weight)
+            paths.append(folder / f"quijote_mfi_skymap_{name}ghz_128_dr1_{half}.fits")
+            hp.write_map(
+                paths[-1],
+                [1e-3 * q, 1e-3 * u, 1e6 * weight, 1e6 * weight],
+                column_names=["Q_STOKES", "U_STOKES", "WEI_Q", "WEI_U"],
+                column_units=["mK_CMB"] * 2 + ["(mK_CMB)^(-2)"] * 2,
+                dtype=np.float32,
+                coord="G",
+                overwrite=True,
+            )
+    return paths
+
+
+class Result(NamedTuple):
+    """One quantity in one region."""
+
+    case: Case
+    quantity: str
+    value: float
+    error: float
+
+
+def read_results(folder: Path, case: Case, method: str) -> list[Result]:
+    """A method's results, with errors that leave out calibration, as in regions.csv."""
+    with (folder / "table2.csv").open(encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if row["region"].isdigit()]
+    return [
+        Result(
+            case,
+            name,
+            float(row[name]),
+            float(np.hypot(float(row[f"{name}_stat"]), float(row[f"{name}_sys"]))),
+        )
+        for row, name in itertools.product(rows, QUANTITIES)
+        if row["method"] == method and row[name]
+    ]
+
+
+def judge(results: list[Result]) -> tuple[str, bool]:
+    """The bias over the error and the coverage in words, and whether both are within limits."""
+    if not results:
+        return "", True
+    offsets = np.array([each.value - each.case.truth(each.quantity) for each in results])
+    errors = np.array([each.error for each in results])
+    kinds = np.array([hash((each.case, each.quantity)) for each in results])
+    # An error rises with its own amplitude, so the scale is the mean error of its kind of sky.
+    scales = np.array([errors[kinds == kind].mean() for kind in kinds])
+    bias, covered = np.mean(offsets / scales), np.mean(np.abs(offsets) < errors)
+    chance = 3 / np.sqrt(len(results))
+    good = abs(bias) < max(0.5, chance) and abs(covered - 0.68) < max(0.1, 0.47 * chance)
+    return f"{bias:+.2f}, {covered:.0%} of {len(results)}", bool(good)
+
+
+def tabulate(results: list[Result]) -> bool:
+    """Prints bias and coverage for each kind of sky, and returns whether all are within limits."""
+    groups = {"all": results}
+    for at, name in enumerate(Case._fields):
+        for value in sorted({each.case[at] for each in results}):
+            groups[f"{name} {value}"] = [r for r in results if r.case[at] == value]
+    print("| Skies |", " | ".join(QUANTITIES), "|\n" + "|---" * 6 + "|")
+    passed = True
+    for name, group in groups.items():
+        cells = [judge([r for r in group if r.quantity == q]) for q in QUANTITIES]
+        passed &= all(good for _, good in cells)
+        texts = [text if good else f"**{text}**" for text, good in cells]
+        print(f"| {name} |", " | ".join(texts), "|")
+    return passed
+
+
+def main() -> None:
+    """Runs the study on each sky, and judges the results together."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--skysieve", default="skysieve", help="the program")
+    parser.add_argument("--skies", type=int, default=36, help="each has ten regions")
+    parser.add_argument("--sims", default="100", help="simulations for each region")
+    parser.add_argument("--method", default="network", help="or wiener, or cross")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the studies")
+    args = parser.parse_args()
+    results = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for seed, case in enumerate(cases(args.skies)):
+            out = (args.keep or Path(scratch)) / str(seed)
+            if not (out / "results.json").exists():
+                maps = write_survey(Path(scratch), case, seed)
+                command = [args.skysieve, "study", "quijote", *maps, "-o", out]
+                options = ["--sims", args.sims, "--seed", str(seed), "--no-appendix"]
+                done = subprocess.run(
+                    command + options, capture_output=True, text=True, check=False
+                )
+                if done.returncode != 0:
+                    raise SystemExit(done.stderr)
+            results += read_results(out, case, args.method)
+    raise SystemExit(0 if tabulate(results) else 1)
+
+
+if __name__ == "__main__":
+    main()
