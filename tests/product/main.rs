@@ -13,6 +13,7 @@ mod regions;
 mod simulate;
 mod spectra;
 mod study;
+mod study_quijote;
 mod study_wmap;
 mod support;
 #[cfg(feature = "train")]

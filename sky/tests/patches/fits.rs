@@ -93,13 +93,23 @@ fn two_hundred_patches_of_the_sphere_give_back_slope_amplitude_and_ratio() {
 }
 
 #[test]
-fn the_result_depends_on_neither_binning_nor_purification() {
-    let (both, neither) = (Purify::Both, Purify::Neither);
-    for (bin, purify) in [(25.0, both), (15.0, both), (50.0, both), (25.0, neither)] {
-        let settings = Settings { bin, purify, ..Settings::default() };
-        let what = format!("bins of {bin}, purify {purify:?}");
-        assert_honest(&flat_fits(STEEP, settings, &whole(), 0.0), STEEP, &what);
+fn the_result_does_not_depend_on_the_binning() {
+    for bin in [15.0, 25.0, 50.0] {
+        let settings = Settings { bin, ..Settings::default() };
+        assert_honest(&flat_fits(STEEP, settings, &whole(), 0.0), STEEP, &format!("bins of {bin}"));
     }
+}
+
+/// Waves longer than the patch are in no bin, so only purification keeps their E out of B.
+#[test]
+fn without_purification_the_longest_waves_raise_bb_by_a_few_percent() {
+    let [pure, leaky] = [Purify::Both, Purify::Neither].map(|purify| {
+        let fits = flat_fits(STEEP, Settings { purify, ..Settings::default() }, &whole(), 0.0);
+        let sum = |of: fn(&PolarizedFit) -> f64| fits.iter().map(of).sum::<f64>();
+        [sum(|fit| fit.ee.amplitude.value), sum(|fit| fit.bb.amplitude.value)]
+    });
+    let [ee, bb] = [0, 1].map(|side| leaky[side] / pure[side] - 1.0);
+    assert!(ee.abs() < 0.025 && (0.01..0.06).contains(&bb), "EE {ee}, BB {bb}");
 }
 
 #[test]

@@ -1,18 +1,27 @@
 //! Flat bandpowers against NaMaster's. Its E and B are the negative of ours, so T is negated.
 
+use std::f64::consts::PI;
+
 use ndarray::{Array2, ArrayView1};
 use sky::fits::Fits;
 use sky::flat::{Estimator, Grid, Purify, Setup};
-use sky::spectra::{Bins, Pair};
+use sky::spectra::{Bins, Mode, Pair};
 
 use crate::support::{python, read_table, required};
 
-/// Every bin counts, but one that passes through zero is held to a millionth of the largest.
+/// Every bin counts, but one that passes through zero is held to a millionth of the largest, or to
+/// a thousandth of the `chance` scatter that it would have without signal.
 #[track_caller]
-fn assert_matches(ours: &[f64], theirs: ArrayView1<f64>, what: &str) {
+fn assert_matches(
+    ours: &[f64],
+    theirs: ArrayView1<f64>,
+    chance: impl Fn(usize) -> f64,
+    what: &str,
+) {
     assert_eq!(ours.len(), theirs.len());
     let floor = 1e-3 * theirs.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
-    let errors = ours.iter().zip(theirs).map(|(a, b)| (a - b).abs() / b.abs().max(floor));
+    let scale = |bin: usize| theirs[bin].abs().max(floor).max(chance(bin));
+    let errors = (0..ours.len()).map(|bin| (ours[bin] - theirs[bin]).abs() / scale(bin));
     let worst = errors.max_by(f64::total_cmp).unwrap();
     println!("{what}: {worst:.1e}");
     assert!(worst < 1e-3, "{what}: {ours:?} against {theirs}");
@@ -48,7 +57,17 @@ fn the_six_flat_benchmarks_are_reproduced() {
             let expected = read_table(&folder.join(format!("bm_f_nc_{name}_c{spins}.txt")));
             let ours: Vec<_> =
                 measured[&pair].iter().zip(&noise[&pair]).map(|(a, b)| a - b).collect();
-            assert_matches(&ours, expected.column(column), &format!("{name} {pair}"));
+            // NaMaster purifies as if pixels were square, and these are oblong by 3e-4. That shows
+            // in the bins of a pure B that hold no signal.
+            let chance = |bin: usize| {
+                let auto = |mode| measured[&[Pair::TT, Pair::EE, Pair::BB][mode as usize]][bin];
+                let ([one, other], edges) = (pair.modes(), &bins.edges()[bin..]);
+                let (step_x, step_y) = grid.fundamental();
+                let modes = PI * (edges[1].powi(2) - edges[0].powi(2)) / (step_x * step_y);
+                let pure = purify == Purify::B && other == Mode::B;
+                f64::from(pure) * ((auto(one) * auto(other)).abs() / modes).sqrt()
+            };
+            assert_matches(&ours, expected.column(column), chance, &format!("{name} {pair}"));
         }
     }
 }
@@ -108,6 +127,7 @@ fn cross_spectra_with_a_beam_and_a_lopsided_mask_match_namaster() {
                 assert_matches(
                     &ours[&pair],
                     theirs,
+                    |_| 0.0,
                     &format!("case {case}, purify {purify:?}, {pair}"),
                 );
             }

@@ -54,8 +54,10 @@ fn a_missing_pixel_under_the_mask_changes_nothing_and_one_outside_it_is_refused(
 fn a_spectrum_that_is_flat_in_each_bin_survives_coupling_and_decoupling() {
     for purify in [Purify::Neither, Purify::B, Purify::Both] {
         let estimator = estimator(mask_with_hole(), &[2.0, 50.0, 100.0], purify).unwrap();
-        let steps =
-            |pair: Pair, ell: f64| (pair as u8 as f64) * (2.0 - (ell / 50.0).floor()).max(0.0);
+        // Decoupling assumes no power outside the bins, and the mean is in none.
+        let steps = |pair: Pair, ell: f64| {
+            f64::from(pair as u8) * f64::from(ell > 0.0) * (2.0 - (ell / 50.0).floor()).max(0.0)
+        };
         for (pair, values) in estimator.decouple(&estimator.couple(steps)) {
             assert!(
                 (values[0] - steps(pair, 25.0)).abs() + (values[1] - steps(pair, 75.0)).abs()

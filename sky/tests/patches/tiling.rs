@@ -94,5 +94,5 @@ fn every_processor_gives_these_bits() {
         let bits = back.planes().flat_map(|(_, values)| values).map(|value| value.to_bits());
         bits.fold(0_u64, |digest, bits| digest.wrapping_mul(1_000_003) ^ u64::from(bits))
     });
-    assert_eq!(digests, [0, 0]);
+    assert_eq!(digests, [12_292_707_539_007_456_514, 7_462_049_774_302_980_727]);
 }

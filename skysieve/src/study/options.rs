@@ -109,7 +109,9 @@ impl Kind {
             Self::Wmap(own) => {
                 Self::Wmap(wmap::Options { theory: Vec::new(), noise_uncertainty: None, ..own })
             }
-            other => other,
+            Self::Quijote(own) => {
+                Self::Quijote(quijote::Options { labels: None, no_appendix: false, ..own })
+            }
         }
     }
 }

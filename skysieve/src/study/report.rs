@@ -80,6 +80,13 @@ impl Report {
         self.tables.insert(name.into(), table);
     }
 
+    /// Shows the table that was just added, however long it is.
+    pub fn unfold(&mut self) {
+        if let Some(Block::Table { open, .. }) = self.blocks.last_mut() {
+            *open = true;
+        }
+    }
+
     pub fn html(&self, provenance: &Provenance) -> Result<String> {
         let Self { title, blocks, findings, .. } = self;
         // The name's ending turns escaping on.

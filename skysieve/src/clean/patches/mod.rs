@@ -21,22 +21,24 @@ const WIDEST_BEAM: f64 = 1.05;
 #[derive(Clone, Debug)]
 pub struct PatchCleaner {
     encoder: Encoder,
+    /// Each band's FWHM in arcminutes, as stated or as its noise shows.
+    pub beams: Vec<f64>,
     /// For each band, the factor on a cut's weights.
     factors: Vec<f32>,
     axes: Axes,
 }
 
 impl PatchCleaner {
-    /// For a model with this `layout`, and bands in its card's order, with the beams and weights
-    /// that they state.
+    /// For a model with this `layout`, and bands in its card's order.
     pub fn new(
         model: &Model,
         layout: &PatchLayout,
         bands: &[BandMap],
+        trust: bool,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let (_, maps) = super::network::separation(model)?;
-        Self::with(&maps, layout, Axes::of(model, &maps)?, bands, true, progress)
+        Self::with(&maps, layout, Axes::of(model, &maps)?, bands, trust, progress)
     }
 
     /// Unless `trust` is set, the noise in the maps corrects weights that are far off, and reveals
@@ -61,6 +63,7 @@ impl PatchCleaner {
         let weight_of = |(band, given)| assumed_weight(band, given, layout.encoding, progress);
         let mut cleaner = Self {
             encoder: encoder(maps, layout, nside, &beams(0.0))?,
+            beams: beams(0.0),
             factors: pairs().map(weight_of).collect::<Result<_>>()?,
             axes,
         };
@@ -79,7 +82,8 @@ impl PatchCleaner {
             } else if fits(beam) {
                 progress
                     .note(&format!("no beam is stated, and the noise is smooth; taken as {beam}′"));
-                cleaner.encoder = encoder(maps, layout, nside, &beams(beam))?;
+                cleaner.beams = beams(beam);
+                cleaner.encoder = encoder(maps, layout, nside, &cleaner.beams)?;
             } else {
                 return Err(Error::invalid(format!(
                     "the maps' noise is smoothed beyond {beam}′, and the model cannot sharpen \

@@ -92,7 +92,7 @@ fn fdec(study: &Quijote, progress: &dyn Progress) -> Result<Vec<Shift>> {
         let (field, measurement) = (fitted.field, &fitted.measurements[Method::Network as usize]);
         let filtered = Observation::cut(&after, field.region().cutter(), &field.setting.cleaner)?;
         let [before, after] = [&field.data, &filtered].map(|seen| {
-            fitted.calibration.refit(measurement, &field.bandpowers(Method::Network, seen)?)
+            fitted.calibrations[0].refit(measurement, &field.bandpowers(Method::Network, seen)?)
         });
         Ok(Shift::new(&places, fitted, difference(after?, before?)))
     };
@@ -100,7 +100,8 @@ fn fdec(study: &Quijote, progress: &dyn Progress) -> Result<Vec<Shift>> {
 }
 
 fn curvature(fitted: &Fitted) -> Result<[f64; 5]> {
-    let refit = |raw| fitted.calibration.refit(&fitted.measurements[Method::Network as usize], raw);
+    let refit =
+        |raw| fitted.calibrations[0].refit(&fitted.measurements[Method::Network as usize], raw);
     let mut changes = Vec::new();
     for Simulation { powers, curved, .. } in fitted.simulations.iter().take(VARIED) {
         changes.push(difference(refit(curved)?, refit(&powers[Method::Network as usize])?));
@@ -151,8 +152,9 @@ impl Agreement {
 
 fn noise(study: &Quijote, fitted: &[Fitted], report: &mut Report) -> Result<()> {
     let any = fitted[0].field;
-    let stated =
-        |coloured| Noise::stated(any.region().cutter(), &any.setting.beams, coloured, any.tools());
+    let stated = |coloured| {
+        Noise::stated(any.region().cutter(), &any.setting.cleaner.beams, coloured, any.tools())
+    };
     let (white, coloured) = (stated(false)?, stated(true)?);
     let both = |Fitted { field, .. }: &Fitted| {
         Ok([Agreement::measure(field, &white)?, Agreement::measure(field, &coloured)?])

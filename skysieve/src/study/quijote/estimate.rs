@@ -1,7 +1,7 @@
 //! Power laws fitted to one method's bandpowers, with errors from the same fit to simulations.
 
 use nalgebra::DVector;
-use sky::flat::{ASSUMED_SLOPE, Measured, PolarizedFit, PowerLaw};
+use sky::flat::{ASSUMED_SLOPE, Fitter, Measured, PolarizedFit, PowerLaw};
 
 use super::field::{Field, Method, PAIRS};
 use super::response::Response;
@@ -65,12 +65,16 @@ pub struct Measurement {
     pub recovered: [Option<(f64, Measured)>; 5],
 }
 
-/// One method in one region, with what its simulations have shown.
+/// One method in one region or in the mean of several, with what its simulations have shown.
 pub struct Calibration<'a> {
-    field: &'a Field,
-    method: Method,
+    fitter: &'a Fitter,
+    /// The simulated skies' slopes, and their bandpowers without noise or chance.
+    slopes: [f64; 2],
+    exact: DVector<f64>,
     /// Whether the paper's fit is followed: unweighted, and always with a slope.
     published: bool,
+    /// The share of an amplitude that calibration leaves uncertain.
+    calibration: f64,
     pub response: Option<Response>,
     /// Each simulation's bandpowers less their mean, the sums of their squares, and that mean.
     deviations: Vec<DVector<f64>>,
@@ -106,9 +110,39 @@ impl<'a> Calibration<'a> {
         let powers: Vec<_> = powers.map(|raw| corrected(response.as_ref(), raw)).collect();
         let mean = powers.iter().sum::<DVector<f64>>() / powers.len() as f64;
         let deviations: Vec<_> = powers.iter().map(|powers| powers - &mean).collect();
-        let squares = deviations.iter().map(|each| each.component_mul(each)).sum();
-        let published = network && published;
-        Ok(Self { field, method, published, response, deviations, squares, mean })
+        Ok(Self {
+            fitter: field.fitter(method),
+            slopes: field.spectra.map(|spectrum| spectrum.slope),
+            exact: field.expected(method, field.spectra),
+            published: network && published,
+            // Power goes as the square of a map. The paper takes the map's share as it is.
+            calibration: if published { CALIBRATION } else { 2.0 * CALIBRATION },
+            squares: squares(&deviations),
+            response,
+            deviations,
+            mean,
+        })
+    }
+
+    /// The same for the mean of several regions' corrected bandpowers. Their windows differ little
+    /// once they are decoupled, so the first region's serve.
+    pub fn average(members: &[&Self]) -> Self {
+        let average = |of: &dyn Fn(&Self) -> DVector<f64>| {
+            members.iter().map(|&member| of(member)).sum::<DVector<f64>>() / members.len() as f64
+        };
+        let numbers = 0..members[0].deviations.len();
+        let deviations: Vec<_> =
+            numbers.map(|number| average(&|member| member.deviations[number].clone())).collect();
+        let slopes = average(&|member| DVector::from_row_slice(&member.slopes));
+        Self {
+            slopes: [slopes[0], slopes[1]],
+            exact: average(&|member| member.exact.clone()),
+            mean: average(&|member| member.mean.clone()),
+            response: None,
+            squares: squares(&deviations),
+            deviations,
+            ..*members[0]
+        }
     }
 
     /// Fits a method's bandpowers of the data.
@@ -120,7 +154,7 @@ impl<'a> Calibration<'a> {
         let mut usual = ASSUMED_SLOPE;
         for side in 0..2 {
             let fit = |slope| self.law(side, &powers, &errors, slope);
-            let known = Some(self.field.spectra[side].slope);
+            let known = Some(self.slopes[side]);
             let amplitude = self.scatter(side, known)?[0].around(fit(known)?.amplitude.value).own();
             sensitivity[side] = amplitude.error;
             let (mut law, mut scatter) = (fit(None)?, self.scatter(side, None)?);
@@ -134,9 +168,7 @@ impl<'a> Calibration<'a> {
             }
             let mut amplitude = scatter[0].around(law.amplitude.value);
             amplitude.systematic = amplitude.systematic.hypot(doubt);
-            // Power goes as the square of a map. The paper takes the map's share as it is.
-            let share = if self.field.tools().published { CALIBRATION } else { 2.0 * CALIBRATION };
-            amplitude.calibration = share * amplitude.value.abs();
+            amplitude.calibration = self.calibration * amplitude.value.abs();
             let slope = law.slope.map(|slope| scatter[1].around(slope.value));
             usual = slope.map_or(usual, |slope| slope.value);
             for (at, estimate, scatter) in
@@ -146,7 +178,7 @@ impl<'a> Calibration<'a> {
                 (estimates[at], recovered[at]) = (estimate, estimate.map(|_| (scatter.input, out)));
             }
             (law.amplitude, law.slope) = (amplitude.own(), slope.map(Estimate::own));
-            laws.push(with_errors(law, errors.as_slice().chunks(errors.len() / 2).nth(side)));
+            laws.push(with_errors(law, &errors.as_slice()[side * errors.len() / 2..]));
         }
         if let ([Some(e), Some(b), ..], [Some((e_in, e_out)), Some((b_in, b_out)), ..]) =
             (estimates, recovered)
@@ -157,7 +189,7 @@ impl<'a> Calibration<'a> {
             (estimates[RATIO], recovered[RATIO]) = (Some(ratio), Some((b_in / e_in, out)));
         }
         let [ee, bb]: [PowerLaw; 2] = laws.try_into().expect("one law for each spectrum");
-        let (ell, ratio) = (self.field.fitter(self.method).multipoles(), estimates[RATIO]);
+        let (ell, ratio) = (self.fitter.multipoles(), estimates[RATIO]);
         let fit = PolarizedFit { ell, ee, bb, ratio: ratio.map(Estimate::own) };
         Ok(Measurement { estimates, fit, assumed, sensitivity, recovered })
     }
@@ -173,7 +205,8 @@ impl<'a> Calibration<'a> {
     }
 
     fn quantities(&self, measurement: &Measurement, powers: &DVector<f64>) -> Result<[f64; 5]> {
-        let errors = self.errors(None);
+        // Only the weights matter here, and small errors let any amplitude have a slope.
+        let errors = self.errors(None) * 1e-6;
         let [e, b] = [0, 1].map(|side| self.law(side, powers, &errors, measurement.assumed[side]));
         let (e, b) = (parameters(&e?), parameters(&b?));
         let all = [e[0], b[0], e[1], b[1], b[0] / e[0]];
@@ -202,7 +235,7 @@ impl<'a> Calibration<'a> {
         let equal = self.published.then(|| 1e-6 * errors.max());
         let band = |at: usize| Measured { value: powers[at], error: equal.unwrap_or(errors[at]) };
         let bands: Vec<_> = (side * bins..(side + 1) * bins).map(band).collect();
-        Ok(self.field.fitter(self.method).law(PAIRS[side], &bands, slope)?)
+        Ok(self.fitter.law(PAIRS[side], &bands, slope)?)
     }
 
     /// The amplitude and the slope over the simulations. A faint sky's slope has long tails, which
@@ -210,8 +243,7 @@ impl<'a> Calibration<'a> {
     fn scatter(&self, side: usize, slope: Option<f64>) -> Result<[Scatter; 2]> {
         let fit = |own| self.law(side, &(&self.mean + own), &self.errors(Some(own)), slope);
         let fits = self.deviations.iter().map(fit).collect::<Result<Vec<_>>>()?;
-        let exact = self.field.expected(self.method, self.field.spectra);
-        let input = parameters(&self.law(side, &exact, &self.errors(None), slope)?);
+        let input = parameters(&self.law(side, &self.exact, &self.errors(None), slope)?);
         Ok([0, 1].map(|at| {
             let values: Vec<_> = fits.iter().map(|law| parameters(law)[at]).collect();
             let (centre, width) = match self.published {
@@ -223,13 +255,17 @@ impl<'a> Calibration<'a> {
     }
 }
 
+fn squares(deviations: &[DVector<f64>]) -> DVector<f64> {
+    deviations.iter().map(|each| each.component_mul(each)).sum()
+}
+
 fn corrected(response: Option<&Response>, raw: &DVector<f64>) -> DVector<f64> {
     response.map_or_else(|| raw.clone(), |response| response.undo(raw))
 }
 
 /// The law with the bandpowers' real errors, which an unweighted fit was not told.
-fn with_errors(mut law: PowerLaw, errors: Option<&[f64]>) -> PowerLaw {
-    law.bandpowers.iter_mut().zip(errors.unwrap_or_default()).for_each(|(band, &e)| band.error = e);
+fn with_errors(mut law: PowerLaw, errors: &[f64]) -> PowerLaw {
+    law.bandpowers.iter_mut().zip(errors).for_each(|(band, &e)| band.error = e);
     let pulls = law.bandpowers.iter().zip(&law.model);
     law.chi_squared = pulls.map(|(band, model)| ((band.value - model) / band.error).powi(2)).sum();
     law

@@ -53,8 +53,6 @@ impl Method {
 pub struct Setting {
     pub tools: Arc<Tools>,
     pub cleaner: PatchCleaner,
-    /// Each band's FWHM in arcminutes.
-    pub beams: Vec<f64>,
     /// The beam that, times a region's pixel windows, gives the network's target.
     pub network_beam: Beam,
     pub noise: Noise,
@@ -107,7 +105,8 @@ impl Mix {
         let solved =
             solved.ok_or_else(|| Error::invalid("a band has no weight; check the maps"))?;
         let shares = solved / solved.dot(&responses);
-        let squares = Vector4::from_fn(|band, _| responses[band] * setting.beams[band].powi(2));
+        let squares =
+            Vector4::from_fn(|band, _| responses[band] * setting.cleaner.beams[band].powi(2));
         let beam = Beam::gaussian(shares.dot(&squares).max(0.0).sqrt())?;
         Ok(Self { shares: shares.into(), rms, beam })
     }
@@ -135,7 +134,7 @@ impl Field {
         plan: impl Fn(&Beam) -> Result<Region>,
     ) -> Result<Self> {
         let mix = Mix::new(&data, network.fitter().estimator().mask(), &levels, &setting)?;
-        let beams = setting.beams.iter().map(|&fwhm| Beam::gaussian(fwhm));
+        let beams = setting.cleaner.beams.iter().map(|&fwhm| Beam::gaussian(fwhm));
         let mut beams = beams.collect::<sky::Result<Vec<_>>>()?;
         let regions = [network, plan(&mix.beam)?, plan(&beams[0])?];
         beams.push(setting.network_beam.clone());

@@ -1,15 +1,14 @@
 //! The figures: patches, spectra, parameters and maps of the results.
 
 use ndarray::{Array3, Axis, Zip};
-use sky::flat::Measured;
+use sky::flat::{Measured, PowerLaw};
 
 use super::Quijote;
 use super::estimate::{Estimate, QUANTITIES};
 use super::field::{Method, STRAIGHT, responses};
-use super::means::{Footprints, Group};
+use super::means::{Footprints, Group, Mean};
 use super::patch::Observation;
 use super::places::{Fitted, Place};
-use super::statistics::mean;
 use super::tables::{number, quantities};
 use crate::Result;
 use crate::picture::{self, Picture};
@@ -18,6 +17,10 @@ use crate::regions::Regions;
 
 /// What each method is called in a legend.
 const LABELS: [&str; 3] = ["network", "Wiener filter", "11 GHz cross"];
+/// The side to which each method's points are moved, so that all can be seen.
+const ASIDE: [f64; 3] = [0.0, -1.0, 1.0];
+/// A bandpower with this many times the Wiener filter's error would only flatten the others.
+pub const NOISIEST: f64 = 4.0;
 /// The unit of each of the quantities.
 pub const UNITS: [&str; 5] = ["µK²", "µK²", "", "", ""];
 
@@ -52,7 +55,8 @@ pub fn patches(study: &Quijote, fitted: &Fitted) -> Result<Vec<u8>> {
     for (name, seen, truth) in rows {
         let input = q(field.map(Method::Cross, &seen.whole)?);
         let output = q(field.map(Method::Network, &seen.whole)?);
-        let output = Zip::from(&output).and(&input).map_collect(|&out, seen| out + 0.0 * seen);
+        let observed = |&output: &f32, input: &f32| if input.is_nan() { f32::NAN } else { output };
+        let output = Zip::from(&output).and(&input).map_collect(observed);
         let (residual, meaning) = match truth {
             Some(truth) => (&output - truth, "output − truth"),
             None => (&input - &output, "input − output"),
@@ -74,7 +78,7 @@ pub fn results(places: &[Place], fitted: &[Fitted]) -> Figure {
         let draw = |plot, method: Method| {
             let point = |fitted: &Fitted| {
                 let estimate = fitted.measurements[method as usize].estimates[quantity]?;
-                let aside = 0.25 * [0.0, -1.0, 1.0][method as usize];
+                let aside = 0.25 * ASIDE[method as usize];
                 Some((number(places, fitted.place) as f64 + aside, estimate.total()))
             };
             with_errors(plot, LABELS[method as usize], fitted.iter().filter_map(point))
@@ -84,27 +88,23 @@ pub fn results(places: &[Place], fitted: &[Fitted]) -> Figure {
     Figure::new((0..QUANTITIES.len()).map(panel), 2)
 }
 
-/// The mean bandpowers of each group, by method.
-pub fn spectra(fitted: &[Fitted], groups: &[Group]) -> Figure {
+/// The mean bandpowers of each group by method, and the law that the network's follow.
+pub fn spectra(groups: &[Group]) -> Figure {
     let panel = |(group, side): (&Group, usize)| {
-        let draw = |plot, method: Method| {
-            let fits =
-                || group.members.iter().map(|&at| &fitted[at].measurements[method as usize].fit);
-            let point = |(bin, ell): (usize, &f64)| {
-                let bands = || fits().map(|fit| [&fit.ee, &fit.bb][side].bandpowers[bin]);
-                let value = mean(&bands().map(|band| band.value).collect::<Vec<_>>());
-                let error = bands().fold(0.0, |sum: f64, band| sum.hypot(band.error));
-                let aside = 3.0 * [0.0, -1.0, 1.0][method as usize];
-                (ell + aside, Measured { value, error: error / group.members.len() as f64 })
-            };
-            let multipoles = &fitted[0].measurements[0].fit.ell;
-            with_errors(plot, LABELS[method as usize], multipoles.iter().enumerate().map(point))
+        let [network, wiener, cross] =
+            group.means.each_ref().map(|Mean { fit, .. }| [&fit.ee, &fit.bb][side]);
+        let draw = |plot, (method, law): (Method, &PowerLaw)| {
+            let bins = group.means[0].fit.ell.iter().zip(&law.bandpowers).zip(&wiener.bandpowers);
+            let shown = bins.filter(|((_, band), linear)| band.error < NOISIEST * linear.error);
+            let points = shown.map(|((ell, &band), _)| (ell + 3.0 * ASIDE[method as usize], band));
+            with_errors(plot, LABELS[method as usize], points)
         };
         let title = format!("{}, {}", ["EE", "BB"][side], group.name);
-        Method::ALL.into_iter().fold(Plot::new(&title, "ℓ", "C [µK²]"), draw)
+        let plot = Plot::new(&title, "ℓ", "C [µK²]");
+        let plot = plot.reference("fit", &group.means[0].fit.ell, &network.model);
+        Method::ALL.into_iter().zip([network, wiener, cross]).fold(plot, draw)
     };
-    let apart = groups.iter().filter(|group| group.name != "all");
-    Figure::new(apart.flat_map(|group| [(group, 0), (group, 1)]).map(panel), 2)
+    Figure::new(groups.iter().flat_map(|group| [(group, 0), (group, 1)]).map(panel), 2)
 }
 
 /// The network's gain in the faintest, the middle and the brightest region, if it was measured.
@@ -115,9 +115,9 @@ pub fn gains(places: &[Place], fitted: &[Fitted]) -> Option<Figure> {
     shown.dedup();
     let panel = |(side, pair): (usize, &str)| {
         shown.iter().try_fold(Plot::new(pair, "ℓ", "gain in power"), |plot, &at| {
-            let Fitted { place, calibration, measurements, .. } = sorted[at];
+            let Fitted { place, calibrations, measurements, .. } = sorted[at];
             let ell = &measurements[0].fit.ell;
-            let gain = &calibration.response.as_ref()?.gain.as_slice()[side * ell.len()..];
+            let gain = &calibrations[0].response.as_ref()?.gain.as_slice()[side * ell.len()..];
             Some(plot.line(&format!("region {}", number(places, *place)), ell, gain))
         })
     };
@@ -127,17 +127,18 @@ pub fn gains(places: &[Place], fitted: &[Fitted]) -> Option<Figure> {
 
 /// A panel of one quantity against its true value, with the line on which they are equal.
 fn against_truth(quantity: usize, points: &[(f64, Measured)]) -> Plot {
-    let ends = |pick: fn(f64, f64) -> f64| points.iter().map(|point| point.0).fold(f64::NAN, pick);
+    let all = || points.iter().flat_map(|(truth, out)| [*truth, out.value]);
+    let ends = |pick: fn(f64, f64) -> f64| all().fold(f64::NAN, pick);
     let diagonal = [ends(f64::min), ends(f64::max)];
     let plot = Plot::new(&title(quantity), "true", "recovered").reference("", &diagonal, &diagonal);
-    let positive = points.iter().all(|(truth, out)| *truth > 0.0 && out.value > 0.0);
-    let wide = quantity < 2 && positive && diagonal[1] > 10.0 * diagonal[0];
+    let wide = quantity < 2 && diagonal[0] > 0.0 && diagonal[1] > 10.0 * diagonal[0];
     with_errors(if wide { plot.log_x().log_y() } else { plot }, LABELS[0], points.iter().copied())
 }
 
 /// What the network recovers from the simulations, and what it would without a transfer function.
 pub fn recovered(fitted: &[Fitted]) -> Result<Figure> {
-    let raw = fitted.iter().map(|fitted| fitted.calibration.uncorrected(&fitted.measurements[0]));
+    let raw =
+        fitted.iter().map(|fitted| fitted.calibrations[0].uncorrected(&fitted.measurements[0]));
     let raw = raw.collect::<Result<Vec<_>>>()?;
     let panel = |quantity: usize| {
         let point = |(fitted, raw): (&Fitted, &[f64; 5])| {

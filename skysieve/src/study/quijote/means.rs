@@ -1,11 +1,13 @@
 //! Means over groups of regions, some of which overlap.
 
+use nalgebra::{DMatrix, DVector, Vector3};
 use ndarray::Array2;
 use rayon::prelude::*;
+use sky::flat::PolarizedFit;
 use sky::patch::to_sphere;
 use sky::{Frame, Grid, Nside, Ordering, Stokes};
 
-use super::estimate::{DETECTION, Estimate, RATIO};
+use super::estimate::{Calibration, DETECTION, Estimate, RATIO};
 use super::field::Method;
 use super::places::{Fitted, Place, in_order};
 use super::statistics::mean;
@@ -14,43 +16,43 @@ use crate::Result;
 /// A patch whose centre is within this many degrees of the Galactic plane holds it.
 const PLANE_DEGREES: f64 = 15.0;
 
-/// Where each fitted region's tapered mask lies on a coarse sphere.
+/// Where the fitted regions lie on a coarse sphere.
 pub struct Footprints {
     pub grid: Grid,
-    /// The square of each mask, by which its pixels count in a spectrum.
-    weights: Vec<Vec<f32>>,
+    /// For each pixel, the nearest of the regions that hold it.
+    owners: Vec<Option<usize>>,
+    /// The correlation between the statistical errors of two regions.
+    overlap: DMatrix<f32>,
 }
 
 impl Footprints {
     pub fn new(fitted: &[Fitted], frame: Frame) -> Result<Self> {
         let grid = Grid::new(Nside::new(64)?, Ordering::Ring, frame)?;
-        let footprint = |Fitted { field, .. }: &Fitted| {
-            // The mask travels as a polarized brightness, which no rotation changes.
-            let (mask, zero) = (field.mask().mapv(|m| m as f32), Array2::zeros(field.mask().dim()));
-            let map = to_sphere(field.region().cutter().patch(), mask.view(), zero.view(), grid)?;
+        let patch = |at: usize| fitted[at].field.region().cutter().patch();
+        // A pixel counts in a spectrum by the square of the mask. That travels here as a polarized
+        // brightness, which no rotation changes.
+        let weights = |at: usize| {
+            let mask = fitted[at].field.mask().mapv(|weight| weight as f32);
+            let map = to_sphere(patch(at), mask.view(), Array2::zeros(mask.dim()).view(), grid)?;
             let pixels = map.require(Stokes::Q)?.iter().zip(map.require(Stokes::U)?);
-            Ok(pixels.map(|(q, u)| (q * q + u * u).max(0.0)).collect())
+            Ok(DVector::from_iterator(grid.pixels(), pixels.map(|(q, u)| (q * q + u * u).max(0.0))))
         };
-        Ok(Self { grid, weights: in_order(fitted.par_iter().map(footprint))? })
+        let weights = in_order((0..fitted.len()).into_par_iter().map(weights))?;
+        let owner = |pixel: usize| {
+            let nearness = |at: usize| {
+                Vector3::from(patch(at).centre().vector()).dot(&Vector3::from(grid.vector(pixel)))
+            };
+            let holding = (0..weights.len()).filter(|&at| weights[at][pixel] > 1e-3);
+            holding.max_by(|&a, &b| nearness(a).total_cmp(&nearness(b)))
+        };
+        let units: Vec<_> = weights.iter().map(DVector::normalize).collect();
+        let overlap = DMatrix::from_fn(units.len(), units.len(), |a, b| units[a].dot(&units[b]));
+        Ok(Self { grid, owners: (0..grid.pixels()).map(owner).collect(), overlap })
     }
 
-    /// The correlation between the statistical errors of two regions.
-    fn overlap(&self, one: usize, other: usize) -> f64 {
-        let product = |a: usize, b: usize| -> f64 {
-            self.weights[a].iter().zip(&self.weights[b]).map(|(a, b)| f64::from(a * b)).sum()
-        };
-        product(one, other) / (product(one, one) * product(other, other)).sqrt()
-    }
-
-    /// A map with the value of the region that counts most in each pixel.
+    /// A map of one value for each region.
     pub fn paint(&self, values: &[f64]) -> Vec<f32> {
-        let pixel = |pixel: usize| {
-            let claims = self.weights.iter().map(|weights| weights[pixel]).zip(values);
-            let best =
-                claims.filter(|(weight, _)| *weight > 1e-3).max_by(|a, b| a.0.total_cmp(&b.0));
-            best.map_or(f32::NAN, |(_, &value)| value as f32)
-        };
-        (0..self.grid.pixels()).map(pixel).collect()
+        self.owners.iter().map(|owner| owner.map_or(f32::NAN, |at| values[at] as f32)).collect()
     }
 }
 
@@ -59,43 +61,89 @@ pub struct Group {
     pub name: &'static str,
     /// Positions among the fitted regions.
     pub members: Vec<usize>,
-    /// For each method, the mean of each quantity over the members that have it.
-    pub means: [[Option<Estimate>; 5]; 3],
+    /// By method.
+    pub means: [Mean; 3],
+}
+
+/// One method's results for a group.
+pub struct Mean {
+    pub estimates: [Option<Estimate>; 5],
+    /// Whether the slope of EE or of BB is that of the mean spectrum, since some member has none.
+    pub joint: [bool; 2],
+    /// That mean spectrum.
+    pub fit: PolarizedFit,
 }
 
 /// The groups that have a member.
-pub fn groups(places: &[Place], fitted: &[Fitted], footprints: &Footprints) -> Vec<Group> {
+pub fn groups(places: &[Place], fitted: &[Fitted], footprints: &Footprints) -> Result<Vec<Group>> {
     let in_plane = |at: usize| places[fitted[at].place].site.centre.lat.abs() < PLANE_DEGREES;
-    let group = |(name, plane): (&'static str, Option<bool>)| {
+    let mut groups = Vec::new();
+    for (name, plane) in [("plane", Some(true)), ("high latitudes", Some(false)), ("all", None)] {
         let belongs = |&at: &usize| plane.is_none_or(|plane| in_plane(at) == plane);
         let members: Vec<_> = (0..fitted.len()).filter(belongs).collect();
-        let published = fitted[*members.first()?].field.tools().published;
-        let means = Method::ALL.map(|method| {
-            let mut means = [0, 1, 2, 3, RATIO].map(|quantity| {
-                let estimate = |&at: &usize| {
-                    Some((at, fitted[at].measurements[method as usize].estimates[quantity]?))
-                };
-                let estimates: Vec<_> = members.iter().filter_map(estimate).collect();
-                // The paper averages the errors too, as if all regions shared one.
-                average(&estimates, |a, b| if published { 1.0 } else { footprints.overlap(a, b) })
-            });
-            // Faint regions have no ratio of their own, but they count in the mean amplitudes.
-            if let ([Some(e), Some(b), ..], false) = (means, published) {
-                means[RATIO] = (e.value > DETECTION * e.statistical).then(|| b.over(e));
-            }
-            means
+        if !members.is_empty() {
+            let [network, wiener, cross] =
+                Method::ALL.map(|method| Mean::new(fitted, &members, method, footprints));
+            groups.push(Group { name, members, means: [network?, wiener?, cross?] });
+        }
+    }
+    Ok(groups)
+}
+
+impl Mean {
+    fn new(
+        fitted: &[Fitted],
+        members: &[usize],
+        method: Method,
+        footprints: &Footprints,
+    ) -> Result<Self> {
+        let measurement = |at: usize| &fitted[at].measurements[method as usize];
+        // None unless every member has it: those that chance made bright are no fair sample.
+        let mean = |quantity: usize, correlation: &dyn Fn(usize, usize) -> f64| {
+            let estimate = |&at: &usize| Some((at, measurement(at).estimates[quantity]?));
+            Some(average(&members.iter().map(estimate).collect::<Option<Vec<_>>>()?, correlation))
+        };
+        // The paper averages the errors too, as if all regions shared one.
+        let published = fitted[0].field.tools().published;
+        let overlap = |a, b| if published { 1.0 } else { f64::from(footprints.overlap[(a, b)]) };
+        let mut estimates = [0, 1, 2, 3, RATIO].map(|quantity| mean(quantity, &overlap));
+
+        let calibration = |&at: &usize| &fitted[at].calibrations[method as usize];
+        let powers = |&at: &usize| {
+            let fit = &measurement(at).fit;
+            let bands = fit.ee.bandpowers.iter().chain(&fit.bb.bandpowers);
+            DVector::from_vec(bands.map(|band| band.value).collect())
+        };
+        let together = Calibration::average(&members.iter().map(calibration).collect::<Vec<_>>())
+            .measure(
+            &(members.iter().map(powers).sum::<DVector<f64>>() / members.len() as f64),
+        )?;
+        let joint = [0, 1].map(|side| {
+            let (None, Some(mut slope), Some(overlapping), Some(apart)) = (
+                estimates[2 + side],
+                together.estimates[2 + side],
+                estimates[side],
+                mean(side, &|a, b| f64::from(a == b)),
+            ) else {
+                return false;
+            };
+            // The regions' simulations are independent, even where their data are not.
+            slope.statistical *= overlapping.statistical / apart.statistical;
+            estimates[2 + side] = Some(slope);
+            true
         });
-        Some(Group { name, members, means })
-    };
-    let all = [("plane", Some(true)), ("high latitudes", Some(false)), ("all", None)];
-    all.into_iter().filter_map(group).collect()
+        // Faint regions have no ratio of their own, but they count in the mean amplitudes.
+        if let [Some(e), Some(b), .., ratio] = &mut estimates
+            && !(published && ratio.is_some())
+        {
+            *ratio = (e.value > DETECTION * e.statistical).then(|| b.over(*e));
+        }
+        Ok(Self { estimates, joint, fit: together.fit })
+    }
 }
 
 /// The plain mean. Systematic and calibration errors do not average down.
-fn average(
-    estimates: &[(usize, Estimate)],
-    correlation: impl Fn(usize, usize) -> f64,
-) -> Option<Estimate> {
+fn average(estimates: &[(usize, Estimate)], correlation: impl Fn(usize, usize) -> f64) -> Estimate {
     let of = |part: fn(&Estimate) -> f64| {
         mean(&estimates.iter().map(|(_, estimate)| part(estimate)).collect::<Vec<_>>())
     };
@@ -103,10 +151,10 @@ fn average(
     let variance: f64 = pairs
         .map(|((a, one), (b, other))| correlation(*a, *b) * one.statistical * other.statistical)
         .sum();
-    (!estimates.is_empty()).then(|| Estimate {
+    Estimate {
         value: of(|estimate| estimate.value),
         statistical: variance.sqrt() / estimates.len() as f64,
         systematic: of(|estimate| estimate.systematic),
         calibration: of(|estimate| estimate.calibration),
-    })
+    }
 }

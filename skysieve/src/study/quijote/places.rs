@@ -37,8 +37,8 @@ pub struct Fitted<'a> {
     pub place: usize,
     pub field: &'a Field,
     pub simulations: Vec<Simulation>,
-    /// The network's.
-    pub calibration: Calibration<'a>,
+    /// These two are by method, so the network's come first.
+    pub calibrations: [Calibration<'a>; 3],
     pub measurements: [Measurement; 3],
 }
 
@@ -50,8 +50,9 @@ pub fn plan(
     tools: &Arc<Tools>,
     progress: &dyn Progress,
 ) -> Result<Vec<Place>> {
-    let (grid, beams) = (survey.grid(), survey.beams());
-    let cleaner = PatchCleaner::new(&tools.model, &tools.layout, &survey.whole, progress)?;
+    let grid = survey.grid();
+    let cleaner =
+        PatchCleaner::new(&tools.model, &tools.layout, &survey.whole, tools.trust, progress)?;
     let network_beam = network_beam(survey, tools)?;
     let first = survey.whole[0].map.require(Stokes::Q)?;
     let plan = |site: &Site, beam: &Beam| {
@@ -79,12 +80,12 @@ pub fn plan(
         check_halves(&patches, tools)?;
     }
     let (noise, levels) = if tools.published {
-        let white = Noise::stated(any.cutter(), &beams, false, tools)?;
+        let white = Noise::stated(any.cutter(), &cleaner.beams, false, tools)?;
         (white, vec![Levels::repeat(1.0); patches.len()])
     } else {
         Noise::measure(&patches, tools)?
     };
-    let setting = Arc::new(Setting { tools: tools.clone(), cleaner, beams, network_beam, noise });
+    let setting = Arc::new(Setting { tools: tools.clone(), cleaner, network_beam, noise });
 
     let covered = cuts.into_iter().enumerate().filter_map(|(at, cut)| Some((at, cut?)));
     let covered: Vec<_> = covered.zip(levels).collect();
@@ -155,8 +156,9 @@ pub fn fit<'a>(places: &'a [Place], simulations: &[Values]) -> Result<Vec<Fitted
             let measurement = calibration.measure(&field.bandpowers(method, &field.data)?)?;
             Ok((calibration, measurement))
         });
-        let (calibration, network) = network?;
-        let measurements = [network, wiener?.1, cross?.1];
-        Ok(Fitted { place, field, simulations, calibration, measurements })
+        let (network, wiener, cross) = (network?, wiener?, cross?);
+        let (calibrations, measurements) =
+            ([network.0, wiener.0, cross.0], [network.1, wiener.1, cross.1]);
+        Ok(Fitted { place, field, simulations, calibrations, measurements })
     })
 }

@@ -3,7 +3,7 @@
 use sky::fits::{Header, Table as FitsTable, TableColumn, write_map, write_tables};
 use sky::harmonics::Beam;
 
-use super::estimate::{CALIBRATION, DETECTION, QUANTITIES, SLOPE_DOUBT};
+use super::estimate::{CALIBRATION, DETECTION, Estimate, QUANTITIES, SLOPE_DOUBT};
 use super::field::Method;
 use super::means::{Footprints, Group, groups};
 use super::places::Fitted;
@@ -44,7 +44,7 @@ pub fn write(
     let mut report = Report::new("Polarized synchrotron in QUIJOTE's patches");
     let places = &study.places;
     let footprints = Footprints::new(fitted, study.survey.grid().frame())?;
-    let groups = groups(places, fitted, &footprints);
+    let groups = groups(places, fitted, &footprints)?;
     findings(study, fitted, &groups, &mut report);
     compare(study, fitted, &mut report);
     method(study, fitted, &mut report);
@@ -54,19 +54,23 @@ pub fn write(
     let caption = "C = A·(ℓ/80)^α at 11.1 GHz, with A in µK² and total errors. map_error is the \
                    rms error of the method's Q and U on the simulations, in µK";
     report.table("summary", caption, tables::summary(&lines));
+    report.unfold();
     let caption = "the same as numbers: each total error, and its statistical, systematic and \
                    calibration parts";
     report.table("table2", caption, tables::errors(&lines));
-    let regions = tables::regions(places, fitted);
     let caption = "the network's results in the columns of skysieve regions. These errors leave \
                    out calibration, which all regions share";
-    report.table("regions", caption, regions.table());
+    report.table("regions", caption, tables::regions(places, fitted).table());
     report.figure("Each region's results, with total errors.", &figures::results(places, fitted));
 
     report.heading("Spectra");
-    let caption = "The mean bandpowers of the regions. These errors ignore their overlap.";
-    report.figure(caption, &figures::spectra(fitted, &groups));
-    report.figure("The network's bandpowers and the fitted laws.", &regions.figure());
+    let caption = format!(
+        "The regions' mean bandpowers, with errors that ignore their overlap. The network passes \
+         next to nothing of a faint sky's small scales, and its points are left out where their \
+         error is over {} times the Wiener filter's.",
+        figures::NOISIEST
+    );
+    report.figure(caption, &figures::spectra(&groups));
     if let Some(figure) = figures::gains(places, fitted) {
         let caption = "The network's measured transfer function in the faintest, a middling and \
                        the brightest region: the share of a change in the sky's power that \
@@ -109,11 +113,11 @@ fn findings(study: &Quijote, fitted: &[Fitted], groups: &[Group], report: &mut R
             .finding(format!("{count} skies a region are too few for errors that can be quoted."));
     }
     for Group { name, members, means } in groups {
-        let text = |(quantity, estimate): (&str, Option<super::estimate::Estimate>)| {
+        let text = |(quantity, estimate): (&str, Option<Estimate>)| {
             Some(format!("{quantity} = {}", rounded(estimate?.total())))
         };
-        let all: Vec<_> = QUANTITIES.into_iter().zip(means[0]).filter_map(text).collect();
-        report.finding(format!("Mean of {} regions, {name}: {}.", members.len(), all.join(", ")));
+        let all: Vec<_> = QUANTITIES.into_iter().zip(means[0].estimates).filter_map(text).collect();
+        report.finding(format!("Mean, {name} ({} fitted): {}.", members.len(), all.join(", ")));
     }
     let places = &study.places;
     let outside = (0..places.len()).filter(|&at| places[at].field.is_none());
@@ -175,7 +179,7 @@ fn method(study: &Quijote, fitted: &[Fitted], report: &mut Report) {
     report.value("nside", study.survey.grid().nside().get());
     report.value("bin", settings.bin);
     report.value("multipoles", [settings.multipoles.start, settings.multipoles.end]);
-    report.value("beams_arcmin", study.survey.beams());
+    report.value("beams_arcmin", fitted[0].field.setting.cleaner.beams.clone());
     let simulated = fitted.iter().map(|Fitted { place, field, .. }| {
         let [ee, bb] = field.spectra;
         serde_json::json!({
@@ -271,7 +275,7 @@ fn write_synchrotron(
         beam_arcmin: *beam_arcmin,
         ..Input::map(&band.name, map)
     });
-    let options = clean::Options { trust: true, ..Default::default() };
+    let options = clean::Options { trust: study.tools.trust, ..Default::default() };
     let cleaned =
         clean::clean(&study.tools.model, &inputs.collect::<Vec<_>>(), &options, progress)?;
     write_map(&folder.path("synchrotron.fits"), &cleaned.map, &cleaned.header.merged(header))?;

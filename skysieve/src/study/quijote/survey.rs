@@ -11,14 +11,13 @@ use sky::{Grid, Instrument, Map, Nside, Ordering, Stokes, Weight};
 use super::Tools;
 use crate::clean::{self, BandMap, Cleaner, Input};
 use crate::study::Shared;
+use crate::study::splits::Split;
 use crate::{Error, Progress, Result};
 
 /// The shares of the survey's time, by their names in messages.
 const SPLITS: [&str; 3] = ["whole survey", "half 1", "half 2"];
-/// What file names put before a half's number.
-const HALF_WORDS: [&str; 4] = ["halfmission", "half", "hm", "split"];
 
-/// Every map is in RING order, has weights and a beam, and lacks the same pixels.
+/// Every map is in RING order, has weights, and lacks the same pixels.
 pub struct Survey {
     /// The files that were read, each with its role.
     pub files: Vec<(String, PathBuf)>,
@@ -61,7 +60,7 @@ impl Survey {
         let (mut files, mut splits) = (Vec::new(), [None, None, None]);
         for (done, (split, cleaner)) in opened.iter().enumerate() {
             progress.step("reading", done, opened.len())?;
-            let role = |band: &sky::Band| format!("band {}, {}", band.name, SPLITS[*split]);
+            let role = |band: &sky::Band| format!("{}, band {}", SPLITS[*split], band.name);
             let roles = tools.instrument.bands.iter().map(role);
             files.extend(roles.zip(cleaner.labels().map(Path::to_owned)));
             splits[*split] = Some(complete(cleaner.band_maps()?, *split, tools, progress)?);
@@ -126,11 +125,6 @@ impl Survey {
     pub fn grid(&self) -> Grid {
         self.whole[0].map.grid()
     }
-
-    /// Each band's FWHM in arcminutes.
-    pub fn beams(&self) -> Vec<f64> {
-        self.whole.iter().filter_map(|band| band.beam_arcmin).collect()
-    }
 }
 
 /// The product of `masks`, or with none the survey's own analysis mask.
@@ -148,20 +142,18 @@ fn sort(shared: &Shared) -> Result<[Vec<Input<'static>>; 3]> {
     let mut splits = [Vec::new(), Vec::new(), Vec::new()];
     for argument in &shared.maps {
         let mut input = Input::parse(argument);
-        let name = input.label().file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let named = half_in(&name).map(|(_, half)| half);
-        let stated = input.band.as_deref().and_then(half_in);
-        if let (Some(band), Some((start, half))) = (&mut input.band, stated) {
-            if named.is_some_and(|named| named != half) && !shared.trust_inputs {
-                return Err(Error::invalid(format!(
-                    "{name} is given as half {half}, against its name; correct that, or pass \
-                     --trust-inputs"
-                )));
-            }
-            band.truncate(start);
-            input.band.take_if(|band| band.is_empty());
+        let named = if let Split::Half(half) = Split::of(input.label()) { half.into() } else { 0 };
+        let band = input.band.take().unwrap_or_default().to_lowercase();
+        let stated = [1, 2].map(|half| Some((band.strip_suffix(&format!("half{half}"))?, half)));
+        let (band, split) = stated.into_iter().flatten().next().unwrap_or((&band, named));
+        if named > 0 && named != split && !shared.trust_inputs {
+            let problem = format!(
+                "is given as half {split}, against its name; correct that, or pass --trust-inputs"
+            );
+            return Err(Error::file(input.label(), problem));
         }
-        splits[stated.map(|(_, half)| half).or(named).unwrap_or(0)].push(input);
+        input.band = (!band.is_empty()).then(|| band.into());
+        splits[split].push(input);
     }
     let remedy = "give each band's _half1 and _half2 files, or state a half as in 11half1=FILE";
     match [1, 2].map(|half| splits[half].is_empty()) {
@@ -175,38 +167,23 @@ fn sort(shared: &Shared) -> Result<[Vec<Input<'static>>; 3]> {
     }
 }
 
-/// Where a name says which half it is, and that half.
-fn half_in(name: &str) -> Option<(usize, usize)> {
-    let name = name.to_ascii_lowercase();
-    let mut words = HALF_WORDS.iter().flat_map(|word| name.rmatch_indices(word));
-    words.find_map(|(start, word)| {
-        let rest = name[start + word.len()..].trim_start_matches(['_', '-', ' ']);
-        let number = rest.split(|letter: char| !letter.is_ascii_digit()).next()?;
-        Some((start, number.parse().ok().filter(|half| (1..=2).contains(half))?))
-    })
-}
-
-/// The bands in RING order, with the instrument's beam and noise where their files state none.
+/// The bands in RING order, with the instrument's noise where their files have no weights.
 fn complete(
     bands: Vec<BandMap>,
     split: usize,
     tools: &Tools,
     progress: &dyn Progress,
 ) -> Result<Vec<BandMap>> {
-    if bands.iter().any(|band| band.beam_arcmin.is_none()) {
-        let split = SPLITS[split];
-        progress.note(&format!("{split}: no beam is stated; taken as the bands' own"));
-    }
     let complete = |(given, band): (BandMap, &sky::Band)| {
         let mut map = given.map.into_ordering(Ordering::Ring)?;
         if map.weight(Weight::QQ).and(map.weight(Weight::UU)).is_none() {
             let (name, share) = (&band.name, if split == 0 { 1.0 } else { 0.5 });
-            progress.note(&format!("band {name}, {}: no weights; taken as even", SPLITS[split]));
+            progress.note(&format!("{}, band {name}: no weights; taken as even", SPLITS[split]));
             let weight = share * map.nside().pixel_area() / band.noise.polarization_power();
             let even = vec![weight as f32; map.grid().pixels()];
             map = map.with_weight(Weight::QQ, even.clone())?.with_weight(Weight::UU, even)?;
         }
-        Ok(BandMap { map, beam_arcmin: given.beam_arcmin.or(Some(band.fwhm_arcmin)) })
+        Ok(BandMap { map, beam_arcmin: given.beam_arcmin })
     };
     bands.into_iter().zip(&tools.instrument.bands).map(complete).collect()
 }
@@ -214,7 +191,7 @@ fn complete(
 fn require_one_beam(splits: &[Option<Vec<BandMap>>; 3], instrument: &Instrument) -> Result<()> {
     for (at, band) in instrument.bands.iter().enumerate() {
         let beam = |(maps, split): (&Option<Vec<BandMap>>, _)| {
-            Some((maps.as_ref()?[at].beam_arcmin?, split))
+            Some((maps.as_ref()?[at].beam_arcmin.unwrap_or(band.fwhm_arcmin), split))
         };
         let beams: Vec<_> = splits.iter().zip(SPLITS).filter_map(beam).collect();
         let (usual, first) = beams[0];
@@ -243,23 +220,4 @@ fn mean(first: &BandMap, second: &BandMap) -> Result<BandMap> {
         map = map.with(stokes, values)?.with_weight(weight, weights)?;
     }
     Ok(BandMap { map, beam_arcmin: first.beam_arcmin })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn halves_are_found_in_names() {
-        for (name, half) in [
-            ("quijote_mfi_skymap_11ghz_512_dr1_half2.fits", Some(2)),
-            ("11GHz.HALF_1.FITS", Some(1)),
-            ("map_halfmission-2_19ghz.fits", Some(2)),
-            ("13hm1", Some(1)),
-            ("quijote_mfi_skymap_11ghz_512_dr1.fits", None),
-            ("half_11ghz.fits", None),
-        ] {
-            assert_eq!(half_in(name).map(|(_, half)| half), half, "{name}");
-        }
-    }
 }

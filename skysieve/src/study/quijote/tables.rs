@@ -4,7 +4,7 @@ use sky::flat::Measured;
 
 use super::estimate::{Estimate, QUANTITIES, RATIO};
 use super::field::Method;
-use super::means::Group;
+use super::means::{Group, Mean};
 use super::places::{Fitted, Place};
 use super::simulation::VARIED;
 use super::statistics::mean;
@@ -74,22 +74,17 @@ pub fn lines(places: &[Place], fitted: &[Fitted], groups: &[Group]) -> Vec<Line>
     }
     for (group, method) in groups.iter().flat_map(|group| Method::ALL.map(|method| (group, method)))
     {
-        let members = || group.members.iter().map(|&at| &fitted[at]);
-        let [ee, bb] = [0, 1].map(|side| {
-            members()
-                .filter(|each| each.measurements[method as usize].assumed[side].is_none())
-                .count()
-        });
-        lines.push(Line {
-            name: group.name.into(),
-            method,
-            estimates: group.means[method as usize],
-            map_error: mean(&members().map(|each| map_error(each, method)).collect::<Vec<_>>()),
-            note: format!(
-                "mean of {}; {ee} with an EE slope, {bb} with a BB slope",
-                members().count()
-            ),
-        });
+        let Mean { estimates, joint, .. } = group.means[method as usize];
+        let errors = group.members.iter().map(|&at| map_error(&fitted[at], method));
+        let slopes = match joint {
+            [false, false] => "",
+            [true, false] => "; EE slope of their mean spectrum",
+            [false, true] => "; BB slope of their mean spectrum",
+            [true, true] => "; slopes of their mean spectra",
+        };
+        let (name, note) = (group.name.into(), format!("mean of {}{slopes}", group.members.len()));
+        let map_error = mean(&errors.collect::<Vec<_>>());
+        lines.push(Line { name, method, estimates, map_error, note });
     }
     lines
 }
@@ -142,7 +137,7 @@ pub fn bandpowers(places: &[Place], fitted: &[Fitted]) -> Table {
         for (method, measurement) in Method::ALL.into_iter().zip(&fitted.measurements) {
             let fit = &measurement.fit;
             let response =
-                fitted.calibration.response.as_ref().filter(|_| method == Method::Network);
+                fitted.calibrations[0].response.as_ref().filter(|_| method == Method::Network);
             for (bin, &ell) in fit.ell.iter().enumerate() {
                 let [ee, bb] = [&fit.ee, &fit.bb].map(|law| law.bandpowers[bin]);
                 let gain =

@@ -1,0 +1,216 @@
+//! `study quijote`, from files to its tables.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+use skysieve::sky::Ordering;
+use skysieve::sky::fits::{ReadOptions, read_map};
+
+use crate::bands::Style;
+use crate::support::{Scratch, required};
+
+const BANDS: [&str; 4] = ["11", "13", "17", "19"];
+const QUANTITIES: [&str; 5] = ["A_EE", "A_BB", "alpha_EE", "alpha_BB", "ratio"];
+/// Three patches that do not overlap, and few skies for each.
+const SMALL: &str = "--at 90,0 --at 160,45 --at 60,75 --sims 8 --no-appendix";
+
+type Row = BTreeMap<String, String>;
+
+/// A folder with a simulated survey whose EE is `amplitude`·(ℓ/80)^`slope`, and BB `ratio` of that.
+fn survey([amplitude, slope, ratio]: [f64; 3], more: &str) -> Scratch {
+    let scratch = Scratch::new();
+    let sky = format!(
+        "[component.synchrotron]\nghz = 11.1\nlaw.power.index = -3.1\n\
+         polarization = {{ amplitude = {amplitude:?}, slope = {slope:?}, b_over_e = {ratio:?} }}"
+    );
+    fs::write(scratch.path("sky.toml"), sky).unwrap();
+    let line =
+        format!("simulate quijote --sky sky.toml --nside 128 --stokes qu --halves -o . {more}");
+    scratch.json(line.split_whitespace());
+    scratch
+}
+
+/// The four files of a split: `""`, `"_half1"` or `"_half2"`.
+fn files(split: &str) -> String {
+    BANDS.map(|band| format!("quijote_mfi_skymap_{band}ghz_128_dr1{split}.fits")).join(" ")
+}
+
+fn halves() -> String {
+    format!("{} {}", files("_half1"), files("_half2"))
+}
+
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    ["study", "quijote"].into_iter().chain(line.split_whitespace())
+}
+
+fn rows(scratch: &Scratch, path: &str) -> Vec<Row> {
+    let mut reader = csv::Reader::from_path(scratch.path(path)).unwrap();
+    reader.deserialize().map(Result::unwrap).collect()
+}
+
+fn number(row: &Row, column: &str) -> f64 {
+    row[column].parse().unwrap_or_else(|_| panic!("no {column} in {row:?}"))
+}
+
+fn line(rows: &[Row], region: &str, method: &str) -> Row {
+    rows.iter().find(|row| row["region"] == region && row["method"] == method).unwrap().clone()
+}
+
+fn says(results: &Value, text: &str) -> bool {
+    results["findings"].as_array().unwrap().iter().any(|line| line.as_str().unwrap().contains(text))
+}
+
+#[test]
+fn a_simulated_survey_gives_every_table_and_no_number_outside_the_footprint() {
+    let scratch = Scratch::new();
+    let results = scratch.json(words("--quick --sims 12 -o out"));
+    assert!(says(&results, "have no result: 9, 20") && says(&results, "too few"));
+    let ratio = results["values"]["amplitude_error_over_wiener"].as_f64().unwrap();
+    assert_eq!(says(&results, "On spectra the network loses to the Wiener filter"), ratio > 1.02);
+    let page = fs::read_to_string(scratch.path("out/report.html")).unwrap();
+    assert!(page.contains("Method: default") && page.matches("<img").count() == 8);
+
+    let (regions, truth) = (rows(&scratch, "out/regions.csv"), rows(&scratch, "out/truth.csv"));
+    assert!(regions.len() == 12 && regions[0].keys().eq(truth[0].keys()));
+    for (row, truth) in regions.iter().zip(&truth) {
+        if ["9", "20"].contains(&row["region"].as_str()) {
+            assert!(row["status"] == "not enough data" && row["A_EE"].is_empty());
+        } else {
+            let off = number(row, "A_EE") - number(truth, "A_EE");
+            assert!(off.abs() < 4.0 * number(row, "A_EE_err"), "{row:?}");
+        }
+    }
+
+    let table = rows(&scratch, "out/table2.csv");
+    for method in ["network", "wiener", "cross"] {
+        let plane = ["17", "18", "19"].map(|region| line(&table, region, method));
+        let mean = plane.iter().map(|row| number(row, "A_EE")).sum::<f64>() / 3.0;
+        assert!((number(&line(&table, "plane", method), "A_EE") / mean - 1.0).abs() < 1e-12);
+        let get = |column| number(&plane[0], column);
+        let total = get("A_EE_stat").hypot(get("A_EE_sys")).hypot(0.08 * get("A_EE"));
+        let relative = (get("A_BB_stat") / get("A_BB")).hypot(get("A_EE_stat") / get("A_EE"));
+        assert!((total / get("A_EE_err") - 1.0).abs() < 1e-12);
+        assert!((relative * get("ratio").abs() / get("ratio_stat") - 1.0).abs() < 1e-12);
+    }
+    // Regions 3 and 13 overlap, as do 1 and 4, so their errors do not average down in full.
+    let high = ["1", "2", "3", "4", "6", "8", "13"].map(|region| line(&table, region, "network"));
+    let apart = high.iter().fold(0.0, |sum, row| number(row, "A_EE_stat").hypot(sum)) / 7.0;
+    let stated = number(&line(&table, "high latitudes", "network"), "A_EE_stat");
+    assert!((1.03..1.3).contains(&(stated / apart)), "{stated} against {apart}");
+
+    let (fdec, curved) = (rows(&scratch, "out/fdec.csv"), rows(&scratch, "out/curvature.csv"));
+    assert!(fdec.len() == 10 && fdec.iter().all(|row| number(row, "A_EE") != 0.0));
+    assert!(curved.iter().all(|row| (1e-4..0.3).contains(&number(row, "A_EE_in_errors").abs())));
+    let noise = rows(&scratch, "out/noise.csv");
+    for (white, coloured) in noise.iter().zip(&noise[10..]) {
+        let [white, coloured] = [white, coloured].map(|row| number(row, "pair_correlation"));
+        assert!(0.0 < coloured && coloured < white && white < 1.0, "{white} and {coloured}");
+    }
+}
+
+/// A shallow sky with as much B as E is far from the middle of what the network was trained on.
+#[test]
+fn the_default_keeps_nothing_of_the_prior_and_the_published_method_does() {
+    let (scratch, truth) = (survey([3.0, -2.0, 1.0], ""), [3.0, 3.0, -2.0, -2.0, 1.0]);
+    scratch.json(words(&format!("{} --quick --no-appendix -o sound", halves())));
+    let table = rows(&scratch, "sound/table2.csv");
+    for (name, truth) in QUANTITIES.into_iter().zip(truth) {
+        let all = line(&table, "all", "network");
+        let error = number(&all, &format!("{name}_stat"));
+        assert!((number(&all, name) - truth).abs() < 3.0 * error && error < 0.2, "{name}: {all:?}");
+    }
+
+    let results = scratch.json(words(&format!("{} {SMALL} --as-published -o paper", files(""))));
+    assert_eq!(results["method"], "as-published");
+    let all = line(&rows(&scratch, "paper/table2.csv"), "all", "network");
+    assert!(number(&all, "alpha_EE") < -2.4 && number(&all, "alpha_EE_sys") > 0.3, "{all:?}");
+    assert!((number(&all, "A_EE_cal") / number(&all, "A_EE") - 0.04).abs() < 1e-12);
+}
+
+#[test]
+fn the_order_of_files_and_of_simulations_and_the_threads_change_no_bit() {
+    let scratch = survey([5.0, -3.0, 0.3], "");
+    scratch.json(words(&format!("{} {SMALL} --threads 1 -o one", halves())));
+    let mut stated = Vec::new();
+    for (at, (band, half)) in BANDS.iter().rev().flat_map(|b| [(b, 2), (b, 1)]).enumerate() {
+        let name = format!("quijote_mfi_skymap_{band}ghz_128_dr1_half{half}.fits");
+        fs::rename(scratch.path(name), scratch.path(format!("map{at}.fits"))).unwrap();
+        stated.push(format!("{band}HALF{half}=map{at}.fits"));
+    }
+    let line = format!("{} {SMALL} --threads 3 -o two", stated.join(" "));
+    assert_eq!(scratch.json(words(&format!("{line} --part 2/2")))["left"], 4);
+    scratch.json(words(&line));
+    for name in ["table2.csv", "bandpowers.csv", "synchrotron.fits", "parameters.fits"] {
+        let [one, two] = ["one", "two"].map(|out| fs::read(scratch.path(out).join(name)).unwrap());
+        assert!(one == two, "{name}");
+    }
+}
+
+#[test]
+fn smoothed_nested_maps_without_weights_or_a_stated_beam_give_the_same_sky() {
+    let scratch = survey([20.0, -3.0, 0.3], "");
+    scratch.json(words(&format!("{} {SMALL} -o native", halves())));
+    let simulate =
+        "simulate quijote --sky sky.toml --nside 128 --stokes qu --halves --smooth 60 -o .";
+    scratch.json(simulate.split(' '));
+    let bare = halves().replace("quijote_mfi_skymap", "bare");
+    for name in bare.split(' ') {
+        let path = scratch.path(name.replace("bare", "quijote_mfi_smth_skymap"));
+        let map = read_map(path, &ReadOptions::default()).unwrap();
+        scratch.save(name, &map, &Style { ordering: Ordering::Nested, ..Style::default() });
+    }
+    let results = scratch.json(words(&format!("{bare} {SMALL} -o bare")));
+    assert_eq!(results["values"]["beams_arcmin"], Value::from([60.0; 4]));
+    let [native, bare] = ["native", "bare"]
+        .map(|out| line(&rows(&scratch, &format!("{out}/table2.csv")), "all", "network"));
+    for name in QUANTITIES {
+        let off = number(&bare, name) - number(&native, name);
+        assert!(
+            off.abs() < number(&native, &format!("{name}_stat")),
+            "{name}: {bare:?} {native:?}"
+        );
+    }
+}
+
+#[test]
+fn missing_and_mismatched_maps_are_refused_before_any_simulation() {
+    let scratch = survey([5.0, -3.0, 0.3], "");
+    scratch.json("simulate quijote --sky sky.toml --nside 64 --stokes qu --halves -o .".split(' '));
+    let file = |band, half| format!("quijote_mfi_skymap_{band}ghz_128_dr1_half{half}.fits");
+    // Copies that say nothing of their band.
+    for (band, half, name) in [(13, 2, "other.fits"), (11, 1, "same.fits")] {
+        let map = read_map(scratch.path(file(band, half)), &ReadOptions::default()).unwrap();
+        scratch.save(name, &map, &Style::default());
+    }
+    let with = |band, half, other: &str| halves().replace(&file(band, half), other);
+    for (line, expected) in [
+        (files(""), &["no half", "--as-published"][..]),
+        (files("_half1"), &["half 2 is missing"]),
+        (with(17, 2, ""), &["half 2", "band 17 is missing"]),
+        (with(11, 2, &file(13, 2)), &["half 2", "give each band once"]),
+        (with(11, 2, &format!("11={}", file(13, 2))), &["half 2", "header says 13"]),
+        (with(11, 2, &format!("11half2={}", file(11, 1))), &["against its name"]),
+        (with(11, 2, "11half2=other.fits"), &["fainter in one half", "another band"]),
+        (with(11, 2, "11half2=same.fits"), &["band 11", "the same map"]),
+        (format!("{} {}", files("_half1"), files("_half2").replace("128", "64")), &["one grid"]),
+        (halves().replace("128", "64"), &["nside 64"]),
+        (format!("{} --at 275,-75", halves()), &["no region has data"]),
+        ("--at 30,120".into(), &["latitude"]),
+        ("--bin 80".into(), &["bins of 80"]),
+        ("--sims 3".into(), &["--sims 4"]),
+        ("--nside 64".into(), &["--nside from 128"]),
+    ] {
+        scratch.refuses(words(&format!("{line} -o out")), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs SKYSIEVE_PYTHON and SKYSIEVE_DATA"]
+fn skies_from_healpy_are_recovered_within_their_errors() {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/quijote_skies.py");
+    let mut python = Command::new(required("SKYSIEVE_PYTHON"));
+    python.args([script, "--skies", "12", "--sims", "24", "--skysieve"]);
+    assert!(python.arg(env!("CARGO_BIN_EXE_skysieve")).status().unwrap().success());
+}
