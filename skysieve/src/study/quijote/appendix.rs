@@ -1,16 +1,18 @@
 //! The checks of the paper's appendix A: FDEC, a curved spectrum, and realistic noise.
 
+use nalgebra::DVector;
 use ndarray::Array3;
 use rayon::prelude::*;
 use sky::mask::Mask;
 use sky::{Grid, Nside};
 
 use super::estimate::QUANTITIES;
-use super::field::{Field, Method, STRAIGHT, responses};
+use super::field::{Field, Method, STRAIGHT};
 use super::noise::Noise;
 use super::patch::{Observation, centred};
 use super::places::{self, Fitted, Place, in_order};
 use super::simulation::{Simulation, VARIED};
+use super::skies::Long;
 use super::statistics::{mean, median, standard_deviation};
 use super::survey::Survey;
 use super::tables::name;
@@ -100,11 +102,12 @@ fn fdec(study: &Quijote, progress: &dyn Progress) -> Result<Vec<Shift>> {
 }
 
 fn curvature(fitted: &Fitted) -> Result<[f64; 5]> {
-    let refit =
-        |raw| fitted.calibrations[0].refit(&fitted.measurements[Method::Network as usize], raw);
+    let refit = |raw: &DVector<f64>| fitted.calibrations[0].refit(&fitted.measurements[0], raw);
     let mut changes = Vec::new();
-    for Simulation { powers, curved, .. } in fitted.simulations.iter().take(VARIED) {
-        changes.push(difference(refit(curved)?, refit(&powers[Method::Network as usize])?));
+    for Simulation { curved, .. } in fitted.simulations.iter().take(VARIED) {
+        let bins = curved.len() / 2;
+        let [before, after] = [0, bins].map(|start| refit(&curved.rows(start, bins).into()));
+        changes.push(difference(after?, before?));
     }
     Ok(std::array::from_fn(|at| median(&changes.iter().map(|c| c[at]).collect::<Vec<_>>())))
 }
@@ -124,12 +127,11 @@ struct Agreement {
 
 impl Agreement {
     fn measure(field: &Field, noise: &Noise) -> Result<Self> {
-        let sky = field.skies.sky(&field.skies.white(field.stream(0, "one sky")), field.spectra);
-        let signal = field.skies.bands(&sky, &responses(STRAIGHT, field.tools()));
+        let white = field.skies.white(field.stream(0, "one sky"));
+        let sky = field.skies.sky(&white, field.spectra, Long::Modelled);
         let clean = |draw| {
-            let halves =
-                field.observe(&signal, &field.noise(noise, &field.stream(draw, "one sky")));
-            field.map(Method::Network, &Observation::of(halves).whole)
+            let noise = field.noise(noise, &field.stream(draw, "one sky"), Long::Modelled);
+            field.map(Method::Network, &field.observe(&sky, STRAIGHT, &noise).whole)
         };
         let (maps, truth) =
             ((0..DRAWS).map(clean).collect::<Result<Vec<_>>>()?, field.skies.truth(&sky));

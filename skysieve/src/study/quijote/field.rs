@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nalgebra::{DVector, Vector4};
 use ndarray::{Array2, Array3, Array4, ArrayView2, Axis, Zip};
-use sky::flat::{ASSUMED_SLOPE, Fitter, PowerLaw};
+use sky::flat::{ASSUMED_SLOPE, Fitter, Modes, PowerLaw};
 use sky::harmonics::{Beam, Spin};
 use sky::region::{PIVOT, Region};
 use sky::simulate::{Law, Stream};
@@ -13,7 +13,7 @@ use sky::units::cmb_per_rj;
 
 use super::noise::{Levels, Noise};
 use super::patch::{Observation, centred, mixed};
-use super::skies::{Skies, Spectrum, Unevenness};
+use super::skies::{Long, Skies, Spectrum, Unevenness};
 use super::statistics::{mean, standard_deviation};
 use super::{BANDS, Tools};
 use crate::clean::{Cut, PatchCleaner};
@@ -70,6 +70,8 @@ pub struct Field {
     regions: [Region; 3],
     mix: Mix,
     levels: Levels,
+    /// The long waves of each half.
+    long_waves: [Array4<f32>; 2],
     /// Tells this region's random numbers from the others'.
     index: u64,
 }
@@ -119,7 +121,7 @@ impl Mix {
 }
 
 /// What each band sees of 1 µK_CMB of synchrotron at the network's frequency.
-pub fn responses(law: Law, tools: &Tools) -> [f64; BANDS] {
+fn responses(law: Law, tools: &Tools) -> [f64; BANDS] {
     let target = law.rj(tools.target.ghz, LAW_GHZ) * cmb_per_rj(tools.target.ghz);
     std::array::from_fn(|band| law.scale(&tools.instrument.bands[band], LAW_GHZ) / target)
 }
@@ -145,9 +147,21 @@ impl Field {
         let share = |ell: f64| signal(ell) / (signal(ell) + mix.noise(&setting.noise, ell));
         let whole = mixed(&data.whole, &mix.shares);
         let skies = Skies::new(&regions[0], &setting.tools.canvas, &beams, whole.view(), share);
+        let mask = regions[0].fitter().estimator().mask();
+        let long_waves = data.halves.each_ref().map(|half| skies.long_part(&half.values, mask));
         let index = index as u64;
-        let mut field =
-            Self { setting, data, spectra, skies, contrast: 0.0, regions, mix, levels, index };
+        let mut field = Self {
+            setting,
+            data,
+            spectra,
+            skies,
+            contrast: 0.0,
+            regions,
+            mix,
+            levels,
+            long_waves,
+            index,
+        };
         if let Some(contrast) = field.uneven_power() {
             let mask = field.mask().to_owned();
             field.contrast = ((&contrast * &mask).pow2().sum() / mask.pow2().sum()).sqrt();
@@ -170,9 +184,10 @@ impl Field {
         };
         let even = |number| {
             let stream = self.stream(number, "even sky");
-            let sky = self.skies.sky(&self.skies.white(stream.named("sky")), self.spectra);
-            let signal = self.skies.bands(&sky, &responses(STRAIGHT, self.tools()));
-            measure(&self.observe(&signal, &self.noise(&self.setting.noise, &stream))).variance
+            let sky =
+                self.skies.sky(&self.skies.white(stream.named("sky")), self.spectra, self.long());
+            let noise = self.noise(&self.setting.noise, &stream, self.long());
+            measure(&self.observe(&sky, STRAIGHT, &noise).halves).variance
         };
         let chance: Vec<_> = (0..EVEN_SKIES).map(even).collect();
         let Unevenness { excess, mean: power, variance } = measure(&self.data.halves);
@@ -200,20 +215,40 @@ impl Field {
         Stream::new(self.tools().seed, number, purpose).part(self.index)
     }
 
-    /// Noise for each half, at this region's levels.
-    pub fn noise(&self, noise: &Noise, stream: &Stream) -> [Array4<f32>; 2] {
+    /// The long waves of the simulations that calibrate the fit. The paper's noise is white.
+    pub fn long(&self) -> Long {
+        if self.tools().published { Long::Modelled } else { Long::Observed }
+    }
+
+    /// Noise for each half at this region's levels, with the observed long waves if it is to have
+    /// those.
+    pub fn noise(&self, noise: &Noise, stream: &Stream, long: Long) -> [Array4<f32>; 2] {
         [0, 1].map(|half| {
             let (weights, stream) = (&self.data.halves[half].weights, stream.named("noise"));
-            noise.draw(&self.levels, weights, stream.part(half as u64), self.tools())
+            let draw = |filter| {
+                noise.draw(&self.levels, weights, filter, stream.part(half as u64), self.tools())
+            };
+            match long {
+                Long::Observed => draw(Some(&self.skies.short)) + &self.long_waves[half],
+                Long::Modelled => draw(None),
+            }
         })
     }
 
-    /// The halves that a signal and noise make under the data's weights.
-    pub fn observe(&self, signal: &Array4<f32>, noise: &[Array4<f32>; 2]) -> [Cut; 2] {
-        [0, 1].map(|half| Cut {
-            values: signal + &noise[half],
+    /// What the survey sees of a sky with this frequency law and this noise.
+    pub fn observe(&self, sky: &[Modes; 2], law: Law, noise: &[Array4<f32>; 2]) -> Observation {
+        let signal = self.skies.bands(sky, &responses(law, self.tools()));
+        Observation::of([0, 1].map(|half| Cut {
+            values: &signal + &noise[half],
             weights: self.data.halves[half].weights.clone(),
-        })
+        }))
+    }
+
+    /// A sky at the region's spectra and noise for it, both with modelled long waves.
+    pub fn modelled(&self, stream: &Stream) -> ([Modes; 2], [Array4<f32>; 2]) {
+        let white = self.skies.white(stream.named("sky"));
+        let sky = self.skies.sky(&white, self.spectra, Long::Modelled);
+        (sky, self.noise(&self.setting.noise, stream, Long::Modelled))
     }
 
     /// A method's map, as `[Q or U, row, column]`.

@@ -5,9 +5,9 @@ use sky::flat::{Measured, PowerLaw};
 
 use super::Quijote;
 use super::estimate::{Estimate, QUANTITIES};
-use super::field::{Method, STRAIGHT, responses};
+use super::field::{Method, STRAIGHT};
 use super::means::{Footprints, Group, Mean};
-use super::patch::Observation;
+
 use super::places::{Fitted, Place};
 use super::tables::{number, quantities};
 use crate::Result;
@@ -40,11 +40,8 @@ fn with_errors(plot: Plot, label: &str, points: impl Iterator<Item = (f64, Measu
 /// Q before and after the network, with what is left: of the data, and of a simulation like them.
 pub fn patches(study: &Quijote, fitted: &Fitted) -> Result<Vec<u8>> {
     let field = fitted.field;
-    let stream = field.stream(0, "picture");
-    let sky = field.skies.sky(&field.skies.white(stream.named("sky")), field.spectra);
-    let signal = field.skies.bands(&sky, &responses(STRAIGHT, field.tools()));
-    let simulated =
-        Observation::of(field.observe(&signal, &field.noise(&field.setting.noise, &stream)));
+    let (sky, noise) = field.modelled(&field.stream(0, "picture"));
+    let simulated = field.observe(&sky, STRAIGHT, &noise);
     let truth = study.survey.truth.as_ref().map(|map| field.region().cutter().polarization(map));
     let q = |map: Array3<f32>| map.index_axis_move(Axis(0), 0);
     let rows = [

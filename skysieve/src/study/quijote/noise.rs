@@ -137,11 +137,12 @@ impl Noise {
     }
 
     /// Noise in µK for pixels with these weights, as `[band, Q or U, row, column]`; NaN where
-    /// there is no weight.
+    /// there is no weight. A `filter` multiplies its modes on the canvas.
     pub fn draw(
         &self,
         levels: &Levels,
         weights: &Array3<f32>,
+        filter: Option<&Array2<f64>>,
         mut stream: Stream,
         tools: &Tools,
     ) -> Array4<f32> {
@@ -158,6 +159,9 @@ impl Noise {
                         *sum += white * root[(band, source)];
                     };
                     Zip::from(&mut modes).and(white).and(&self.roots).for_each(add);
+                }
+                if let Some(filter) = filter {
+                    modes.zip_mut_with(filter, |mode, share| *mode *= share);
                 }
                 Zip::from(noise.slice_mut(s![band, stokes, .., ..]))
                     .and(tools.canvas.inverse(modes).slice(s![..rows, ..columns]))

@@ -93,7 +93,7 @@ pub fn plan(
         if survey.halves.is_none() {
             // Crossing the whole plus and minus simulated noise subtracts that noise's power.
             let stream = Stream::new(tools.seed, at as u64, "subtracted noise");
-            let noise = setting.noise.draw(&levels, &data.whole.weights, stream, tools);
+            let noise = setting.noise.draw(&levels, &data.whole.weights, None, stream, tools);
             data.halves[0].values += &noise;
             data.halves[1].values -= &noise;
         }

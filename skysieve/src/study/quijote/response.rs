@@ -40,18 +40,29 @@ impl Response {
 
         let simulated = field.expected(Method::Network, field.spectra);
         let bins = simulated.len();
-        let (mut steps, mut extra) = (DMatrix::zeros(bins, NUDGES), DMatrix::zeros(bins, NUDGES));
-        for (number, simulation) in simulations.iter().enumerate().take(VARIED) {
-            for nudge in 0..NUDGES {
-                let spectra = nudged(field.spectra, nudge, number);
-                let step = field.expected(Method::Network, spectra) - &simulated;
-                let beyond = simulation.change(nudge, Method::Network).component_div(&gain)
-                    - simulation.change(nudge, Method::Wiener);
-                steps.column_mut(nudge).axpy(direction(number), &step, 1.0);
-                extra.column_mut(nudge).axpy(direction(number), &beyond, 1.0);
-            }
-        }
         let weights = gain.component_mul(&gain).component_div(&products(&network, &network));
+        let square = |change: &DVector<f64>| change.component_mul(change).dot(&weights);
+        let varied = &simulations[..simulations.len().min(VARIED)];
+        let count = varied.len() as f64;
+        let (mut steps, mut extra) = (DMatrix::zeros(bins, NUDGES), DMatrix::zeros(bins, NUDGES));
+        for nudge in 0..NUDGES {
+            let step = |number| {
+                let spectra = nudged(field.spectra, nudge, number);
+                (field.expected(Method::Network, spectra) - &simulated) * direction(number)
+            };
+            let beyond = |(number, simulation): (usize, &Simulation)| {
+                let network = simulation.change(nudge, Method::Network).component_div(&gain);
+                (network - simulation.change(nudge, Method::Wiener)) * direction(number)
+            };
+            let step = (0..varied.len()).map(step).sum::<DVector<f64>>() / count;
+            let each: Vec<_> = varied.iter().enumerate().map(beyond).collect();
+            let beyond = each.iter().sum::<DVector<f64>>() / count;
+            // A very faint sky leaves H so uncertain that it could undo the step. It then fades.
+            let scatter: f64 = each.iter().map(|one| square(&(one - &beyond))).sum();
+            let doubt = scatter / (count * (count - 1.0) * square(&step));
+            extra.set_column(nudge, &(beyond / (1.0 + doubt)));
+            steps.set_column(nudge, &step);
+        }
         let weighted = steps.transpose() * DMatrix::from_diagonal(&weights);
         let projection = (&weighted * (steps + &extra)).lu().solve(&weighted);
         let inverse = projection.map(|to_z| DMatrix::identity(bins, bins) - extra * to_z);

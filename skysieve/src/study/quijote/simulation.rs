@@ -2,8 +2,7 @@
 
 use nalgebra::DVector;
 
-use super::field::{CURVED, Field, Method, STRAIGHT, responses};
-use super::patch::Observation;
+use super::field::{CURVED, Field, Method, STRAIGHT};
 use super::skies::Spectrum;
 use crate::Result;
 use crate::study::Values;
@@ -18,7 +17,7 @@ pub struct Simulation {
     pub powers: [DVector<f64>; 3],
     /// The network's and then the Wiener filter's bandpowers under each nudge.
     pub nudged: DVector<f64>,
-    /// The network's bandpowers when the frequency spectrum is curved.
+    /// The network's bandpowers when the frequency spectrum is straight, and then when it curves.
     pub curved: DVector<f64>,
     /// The rms error of each method's map.
     pub errors: DVector<f64>,
@@ -43,23 +42,27 @@ impl Simulation {
     pub fn run(field: &Field, number: usize) -> Result<Self> {
         let stream = field.stream(number as u64, "region");
         let white = field.skies.white(stream.named("sky"));
-        let noise = field.noise(&field.setting.noise, &stream);
-        let observe = |sky, law| {
-            let signal = field.skies.bands(sky, &responses(law, field.tools()));
-            Observation::of(field.observe(&signal, &noise))
+        let noise = field.noise(&field.setting.noise, &stream, field.long());
+        let observe = |spectra| {
+            field.observe(&field.skies.sky(&white, spectra, field.long()), STRAIGHT, &noise)
         };
-        let sky = field.skies.sky(&white, field.spectra);
-        let seen = observe(&sky, STRAIGHT);
+        let seen = observe(field.spectra);
         let [network, wiener, cross] = Method::ALL.map(|method| field.bandpowers(method, &seen));
         let powers = [network?, wiener?, cross?];
         let (bins, blank) = (powers[0].len(), |length| DVector::repeat(length, f64::NAN));
-        let (curved, errors) = (blank(bins), blank(powers.len()));
+        let (curved, errors) = (blank(2 * bins), blank(powers.len()));
         let mut simulation = Self { powers, nudged: blank(2 * NUDGES * bins), curved, errors };
         if number >= VARIED {
             return Ok(simulation);
         }
 
-        simulation.curved = field.bandpowers(Method::Network, &observe(&sky, CURVED))?;
+        let (sky, modelled_noise) = field.modelled(&stream);
+        let [seen, curved] =
+            [STRAIGHT, CURVED].map(|law| field.observe(&sky, law, &modelled_noise));
+        for (at, seen) in [&seen, &curved].into_iter().enumerate() {
+            let powers = field.bandpowers(Method::Network, seen)?;
+            simulation.curved.rows_mut(at * bins, bins).copy_from(&powers);
+        }
         let truth = field.skies.truth(&sky);
         for method in Method::ALL {
             let map = match method {
@@ -68,11 +71,8 @@ impl Simulation {
             };
             simulation.errors[method as usize] = field.error(&map, &truth);
         }
-        let nudges = (0..NUDGES).filter(|_| !field.tools().published);
-        let skies: Vec<_> =
-            nudges.map(|at| field.skies.sky(&white, nudged(field.spectra, at, number))).collect();
-        for (nudge, sky) in skies.iter().enumerate() {
-            let seen = observe(sky, STRAIGHT);
+        for nudge in (0..NUDGES).filter(|_| !field.tools().published) {
+            let seen = observe(nudged(field.spectra, nudge, number));
             for method in [Method::Network, Method::Wiener] {
                 let mut place =
                     simulation.nudged.rows_mut((2 * nudge + method as usize) * bins, bins);

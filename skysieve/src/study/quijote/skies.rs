@@ -35,6 +35,16 @@ impl Spectrum {
     }
 }
 
+/// Where a simulation's waves longer than the fit's come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Long {
+    /// Each band and half has those of the data, noise and all. The network judges the noise and
+    /// the spectral index by them, and no model of either would be as true.
+    Observed,
+    /// The sky has the data's, and the noise is drawn, so that the true sky is known.
+    Modelled,
+}
+
 /// Draws skies on a periodic canvas, of which the patch is the corner at row 0 and column 0.
 pub struct Skies {
     canvas: Fft2,
@@ -42,10 +52,12 @@ pub struct Skies {
     patch: (usize, usize),
     /// Beam and pixels: of each band, and last of the network's target.
     windows: Vec<Array2<f64>>,
-    /// The data's long waves, in Q and U.
+    /// The filters that part long waves from short ones. Their squares sum to 1.
+    long: Array2<f64>,
+    pub short: Array2<f64>,
+    /// The sky's long waves, in Q and U.
     kept: [Modes; 2],
-    /// The amplitude of drawn waves of unit C_ℓ.
-    drawn: Array2<f64>,
+    pixel_area: f64,
     envelope: Array2<f64>,
 }
 
@@ -78,12 +90,28 @@ impl Skies {
         Self {
             canvas: canvas.clone(),
             windows: beams.iter().map(window).collect(),
-            drawn: long.map(|long| ((1.0 - long * long) / grid.pixel_area()).sqrt()),
+            short: long.map(|long| (1.0 - long * long).sqrt()),
+            pixel_area: grid.pixel_area(),
+            long,
             envelope: Array2::ones(grid.shape()),
             modes,
             patch,
             kept,
         }
+    }
+
+    /// The long waves of each band's Q and U.
+    pub fn long_part(&self, bands: &Array4<f32>, mask: ArrayView2<f64>) -> Array4<f32> {
+        let mut part = bands.clone();
+        for (band, stokes) in ndarray::indices((BANDS, 2)) {
+            let mut plane = part.slice_mut(s![band, stokes, .., ..]);
+            let image =
+                self.canvas.inverse(long_waves(plane.view(), mask, &self.canvas, &self.long));
+            plane.zip_mut_with(&image.slice(s![..self.patch.0, ..self.patch.1]), |to, &value| {
+                *to = value as f32
+            });
+        }
+        part
     }
 
     /// Makes the power uneven by `contrast`, its excess over the mean in units of that mean.
@@ -104,12 +132,16 @@ impl Skies {
         [e, b]
     }
 
-    /// The modes of Q and U of the sky that `white` makes with these EE and BB.
-    pub fn sky(&self, [e, b]: &[Modes; 2], spectra: [Spectrum; 2]) -> [Modes; 2] {
-        let [mut q, mut u] = self.kept.clone();
-        Zip::from(&mut q).and(&mut u).and(e).and(b).and(&self.modes).and(&self.drawn).for_each(
-            |q, u, e, b, mode, drawn| {
-                let rms = spectra.map(|spectrum| drawn * spectrum.at(multipole(mode)).sqrt());
+    /// The modes of Q and U of the sky that `white` makes with these EE and BB. Observed long
+    /// waves are not in it: they come with the noise.
+    pub fn sky(&self, [e, b]: &[Modes; 2], spectra: [Spectrum; 2], long: Long) -> [Modes; 2] {
+        let [mut q, mut u] =
+            self.kept.each_ref().map(|kept| kept * f64::from(long == Long::Modelled));
+        Zip::from(&mut q).and(&mut u).and(e).and(b).and(&self.modes).and(&self.short).for_each(
+            |q, u, e, b, mode, share| {
+                let rms = spectra.map(|spectrum| {
+                    share * (spectrum.at(multipole(mode)) / self.pixel_area).sqrt()
+                });
                 let short = mode.qu(e * rms[0], b * rms[1]);
                 (*q, *u) = (*q + short.0, *u + short.1);
             },
