@@ -1,6 +1,7 @@
 """Power spectra of the whole sky and of patches."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._maps import AnyMap, File, crossing, masks
+from ._maps import AnyMap, File, beam_argument, crossing, masks
 
 
 class Table(dict[str, NDArray[Any]]):
@@ -57,7 +58,7 @@ def spectra(
     """
     keywords = locals() | pair(first, second, mask)
     beams = [] if beam is None else beam if isinstance(beam, list | tuple) else [beam]
-    measured = _native.spectra(keywords | {"beam": [str(each) for each in beams]})
+    measured = _native.spectra(keywords | {"beam": list(map(beam_argument, beams))})
     return table(*map(json.loads, measured))
 
 
@@ -91,13 +92,21 @@ def regions(
     """
     keywords = locals() | pair(first, second, mask)
     keywords["at"] = centres(at)
-    keywords["beam"] = None if beam is None else str(beam)
+    keywords["beam"] = None if beam is None else beam_argument(beam)
     return table(*map(json.loads, _native.regions(keywords)))
 
 
 def pair(
     first: AnyMap, second: AnyMap | None, mask: AnyMap | list[AnyMap] | None
 ) -> dict[str, object]:
+    if (
+        isinstance(first, list | tuple)
+        and first
+        and isinstance(first[0], str | os.PathLike)
+    ):
+        raise TypeError(
+            "the first map is a list of files; give each as its own argument"
+        )
     maps = [crossing(first, "the first map")]
     if second is not None:
         maps.append(crossing(second, "the second map"))

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._arrays import floats
-from ._maps import File
+from ._maps import File, beam_argument
 
 
 def demo(
@@ -50,7 +50,11 @@ def simulate(
     `instrument` and `sky` are built-in names or TOML files, and beams are in arcminutes.
     The result lists the files under `maps`, `halves`, `signal` and `truth`.
     """
-    beams = [(band, str(each)) for band, each in (beam or {}).items()]
+    if not isinstance(beam, Mapping | None):
+        raise TypeError(
+            "beam must be a dict from band to beam; `smooth` gives all bands one"
+        )
+    beams = [(band, beam_argument(each)) for band, each in (beam or {}).items()]
     return dict(json.loads(_native.simulate(locals() | {"beam": beams})))
 
 

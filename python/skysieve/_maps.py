@@ -1,6 +1,7 @@
 """HEALPix maps in memory, and the form in which maps and masks cross to Rust."""
 
 import json
+import numbers
 import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -117,6 +118,16 @@ def masks(given: AnyMap | list[AnyMap] | None) -> list[dict[str, object]]:
     return [crossing(mask, "the mask", mask=True) for mask in listed]
 
 
+def beam_argument(beam: object) -> str:
+    """A beam as the command takes it."""
+    if not isinstance(beam, numbers.Real | str | os.PathLike):
+        kind = type(beam).__name__
+        raise TypeError(
+            f"beam is a {kind}; give a FWHM in arcminutes, or a file of b_ℓ"
+        )
+    return str(beam)
+
+
 def by_stokes(values: Any, name: str) -> Mapping[str, ArrayLike]:
     if isinstance(values, Mapping):
         return {"T" if key == "I" else key: plane for key, plane in values.items()}
@@ -126,8 +137,9 @@ def by_stokes(values: Any, name: str) -> Mapping[str, ArrayLike]:
         if values.ndim != 2:
             return {"T": values}
     if len(values) not in STOKES_OF_ROWS:
+        shape = getattr(values, "shape", f"({len(values)}, …)")
         raise Error(
-            f"{name} has shape {np.shape(values)}; give the pixels of T, "
+            f"{name} has shape {shape}; give the pixels of T, "
             "or the rows Q, U, or the rows T, Q, U"
         )
     return dict(zip(STOKES_OF_ROWS[len(values)], values, strict=True))

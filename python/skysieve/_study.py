@@ -68,7 +68,10 @@ def study(
         for key, value in options.items()
         if value is not None and value is not False
     }
-    text, here = json.dumps(request, default=plain), {"threads": threads}
+    text, here = (
+        json.dumps(request, default=plain, allow_nan=False),
+        {"threads": threads},
+    )
     prepared = _native.Study(text, here)
     store = prepared.store(output)
     if client is None:

@@ -10,7 +10,7 @@ use skysieve::clean::{Cleaner, Options};
 use skysieve::sky::Stokes;
 use skysieve::validate::FloatNetwork;
 
-use crate::error::{json, refusal};
+use crate::error::{exception, json, refusal};
 use crate::inputs::{Held, hold, inputs, sources};
 use crate::keywords::Keywords;
 use crate::model::Model;
@@ -91,6 +91,8 @@ pub fn validate_array(
     array: PyReadonlyArrayDyn<f32>,
     keywords: Keywords,
 ) -> PyResult<String> {
+    // First, since `as_array` panics on more than 32 axes.
+    skysieve::arrays::output_shape(&model.0, array.shape()).map_err(exception)?;
     let (model, array) = (&model.0, array.as_array());
     let onnx: Option<PathBuf> = keywords.get("onnx")?;
     json(&work(&keywords, |_| {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use serde_json::{Map, Value};
 use skysieve::study::{self, Options, Part, Record};
 
 use crate::error::{exception, json, refusal};
@@ -16,9 +17,7 @@ pub struct Study(study::Study);
 impl Study {
     #[new]
     fn prepare(options: &str, keywords: Keywords) -> PyResult<Self> {
-        // By way of a value, so that no message speaks of lines and columns.
-        let options = serde_json::from_str(options).and_then(serde_json::from_value::<Options>);
-        let options = options.map_err(refusal)?;
+        let options = parse(options)?;
         work(&keywords, |progress| study::Study::prepare(&options, progress)).map(Self)
     }
 
@@ -56,4 +55,17 @@ impl Store {
         let record: Record = serde_json::from_str(record).map_err(refusal)?;
         py.detach(|| self.0.save(&record)).map_err(exception)
     }
+}
+
+/// Each option is first read alone, since serde's errors do not say which one is wrong.
+fn parse(options: &str) -> PyResult<Options> {
+    let options: Map<String, Value> = serde_json::from_str(options).map_err(refusal)?;
+    let read = |options| serde_json::from_value::<Options>(options);
+    let study = options.get("study");
+    read(serde_json::json!({ "study": study })).map_err(refusal)?;
+    for (name, value) in &options {
+        let alone = read(serde_json::json!({ "study": study, name: value }));
+        alone.map_err(|cause| refusal(format!("{name}: {cause}")))?;
+    }
+    read(options.into()).map_err(refusal)
 }

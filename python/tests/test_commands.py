@@ -126,6 +126,25 @@ def test_regions_of_a_cleaned_map_are_those_of_its_file(files: list[str]) -> Non
     assert_is_the_csv(table, "fit.csv")
 
 
+def test_a_wrong_argument_is_named(files: list[str], arrays: Arrays) -> None:
+    rows, bare = arrays["K"], {"unit": "mK", "ordering": "nested"}
+    wrong: list[tuple[str, Any, list[Any], dict[str, Any]]] = [
+        ("lmax", skysieve.spectra, [rows], bare | {"lmax": -1}),
+        ("beam", skysieve.spectra, [rows], bare | {"beam": np.ones(192)}),
+        ("no unit", skysieve.spectra, [rows], {"ordering": "nested"}),
+        ("list of files", skysieve.spectra, [files[:2]], {}),
+        (r"shape \(4, …\)", skysieve.spectra, [[*rows, rows[0, 1:]]], bare),
+        ("no Stokes Q", skysieve.regions, [rows[0]], bare),
+        ("not a centre", skysieve.regions, [rows], bare | {"at": (120, 30)}),
+        ("beam", skysieve.simulate, ["wmap", "out"], {"beam": 60}),
+        ("stokes", skysieve.simulate, ["wmap", "out"], {"stokes": "V"}),
+        ("device", skysieve.train, ["wmap-t", "out"], {"device": "abacus"}),
+    ]
+    for named, function, arguments, options in wrong:
+        with pytest.raises((skysieve.Error, TypeError), match=named):
+            function(*arguments, **options)
+
+
 def test_train_and_quantize() -> None:
     example = ROOT / "examples/new-telescope"
     Path("instrument.toml").write_text((example / "instrument.toml").read_text())

@@ -93,7 +93,7 @@ def test_an_unfit_out_is_refused() -> None:
         (r"shape \[3, 4\].*\[N, 5\]", np.zeros((3, 4))),
         (r"shape \[5\]", np.zeros(5)),
         (r"shape \[\]", 1.0),
-        ("shape", np.zeros((1,) * 32)),
+        ("shape", np.zeros((1,) * 40)),
         ("dtype int16", np.zeros((3, 5), np.int16)),
         ("dtype <U5", "x.npy"),
     ],
@@ -101,6 +101,8 @@ def test_an_unfit_out_is_refused() -> None:
 def test_a_wrong_array_is_named(named: str, array: Any) -> None:
     with pytest.raises((skysieve.Error, TypeError), match=named):
         Model.load("wmap-t").run(array)
+    with pytest.raises((skysieve.Error, TypeError), match=named):
+        skysieve.validate("wmap-t", np.asarray(array))
 
 
 def test_a_wrong_model_is_named() -> None:

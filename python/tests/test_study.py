@@ -84,7 +84,7 @@ def test_a_wrong_request_is_named_and_writes_nothing() -> None:
         ("planck", "planck", {}),
         ("labels", "wmap", {"labels": "only-for-quijote.fits"}),
         ("sims", "wmap", {"sims": 1}),
-        ("many", "wmap", {"sims": "many"}),
+        ("sims.*many", "wmap", {"sims": "many"}),
         ("empty", "wmap", {"maps": []}),
     ]
     for named, name, options in wrong:
