@@ -104,11 +104,11 @@ fn the_cmb_passes_at_gain_one_and_stays_out_of_the_foreground_maps() {
 }
 
 #[test]
-fn no_pixel_is_too_bright() {
+fn no_pixel_is_too_bright_or_too_odd() {
     // Up to 1000 K, in every direction: the Crab at nside 512 has 0.2 K.
     let mut stream = Stream::new(3, 0, "bright");
-    let pixels = Array2::from_shape_fn((9000, 10), |(row, _)| {
-        10f64.powi(1 + row as i32 / 1000) * stream.normal()
+    let pixels = Array2::from_shape_fn((450_000, 10), |(row, _)| {
+        10f64.powi(1 + row as i32 % 9) * stream.normal()
     });
     run("wmap-t", &pixels.slice(s![.., ..5]).to_owned());
     for model in POLARIZED {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use nalgebra::DMatrix;
 use ndarray::{Array1, Array2, Axis, Slice};
 use sky::Error;
+use sky::simulate::Stream;
 
 use super::network::{Form, Layer, Network, odd_part};
 use super::spectra::{Set, Simulator, Spectra};
@@ -16,6 +17,8 @@ use crate::graph::{Graph, GraphError, Layout, Op, Shape};
 
 /// The training inputs that are kept for the quantizer.
 const CALIBRATION_SPECTRA: usize = 20_000;
+/// For every so many of those, it also gets a negative and a random one.
+const SPECTRA_PER_ODDITY: usize = 20;
 
 /// A recipe's training and validation sets, as a [`Source`].
 #[derive(Clone, Debug)]
@@ -57,11 +60,10 @@ impl Problem {
         let network = recipe.network.clone();
         let training = simulator.simulate(Set::Training, 0.0)?;
         let conditioning = Conditioning::fit(&training, &network, recipe.target.band.is_none())?;
-        let kept = Slice::from(..CALIBRATION_SPECTRA.min(training.inputs.nrows()));
         let bands = training.inputs.axis_chunks_iter(Axis(1), training.targets.ncols());
         Ok(Self {
             brightest_uk: bands.map(|band| band.fold(0.0, |most, uk| uk.abs().max(most))).collect(),
-            calibration: training.inputs.slice_axis(Axis(0), kept).iter().copied().collect(),
+            calibration: calibration(&training.inputs, network.form, simulator.seed()),
             training: conditioning.apply(&training, &network),
             validation: conditioning.apply(&simulator.simulate(Set::Validation, 0.0)?, &network),
             conditioning,
@@ -92,7 +94,7 @@ impl Problem {
         format!("{:?} {scale} {} {}", self.network, whiten.sum(), self.validation.targets.sum())
     }
 
-    /// Training inputs in µK_CMB, one spectrum after another, for the quantizer.
+    /// Inputs in µK_CMB, one spectrum after another, for the quantizer.
     pub fn calibration(&self) -> &[f32] {
         &self.calibration
     }
@@ -149,6 +151,23 @@ impl Source for Problem {
         };
         Batch { inputs: take(inputs), targets: take(targets), weights: Some(take(weights)) }
     }
+}
+
+/// Training inputs. A network of differences must take any pixel, so it also gets spectra that no
+/// sky has but that noise and wrong zero levels do make.
+fn calibration(inputs: &Array2<f32>, form: Form, seed: u64) -> Vec<f32> {
+    let kept = Slice::from(..CALIBRATION_SPECTRA.min(inputs.nrows()));
+    let mut values: Vec<f32> = inputs.slice_axis(Axis(0), kept).iter().copied().collect();
+    if form == Form::Differences {
+        let mut sizes: Vec<f32> = values.iter().map(|value| value.abs()).collect();
+        let typical = *sizes.select_nth_unstable_by(values.len() / 2, f32::total_cmp).1;
+        let count = values.len() / inputs.ncols() / SPECTRA_PER_ODDITY * inputs.ncols();
+        let mut stream = Stream::new(seed, 0, "calibration");
+        let negative: Vec<f32> = values[..count].iter().map(|value| -value).collect();
+        values.extend(negative);
+        values.extend((0..count).map(|_| typical * stream.normal() as f32));
+    }
+    values
 }
 
 /// Adds a linear map of the graph's input to its output.
