@@ -18,7 +18,9 @@ from astropy.io import fits
 from common import BINARY, ROOT, table
 
 BANDS = {"K": 22.8, "Ka": 33.0, "Q": 40.6, "V": 60.8, "W": 93.5}
-TIME_LIMIT = 3.0
+TIME_LIMIT = 2.0
+# Pixels in a call of ONNX Runtime, which is faster so than with the whole sky at once.
+BATCH = 1 << 15
 
 
 def write_band(
@@ -63,12 +65,15 @@ def peer(paths: list[str], output: str) -> None:
             hp.read_map(path, field=(1, 2), nest=True, dtype=np.float32)
             for path in paths
         ]
-        rows = np.stack([plane for band in maps for plane in band], axis=1)
-        rows *= 1000
-        (cmb,) = session.run(None, {name: rows})
-        hp.write_map(output, list(cmb.T), nest=True, dtype=np.float32, overwrite=True)
+        planes = [plane for band in maps for plane in band]
+        cmb = np.empty((2, planes[0].size), np.float32)
+        for first in range(0, planes[0].size, BATCH):
+            batch = slice(first, first + BATCH)
+            rows = 1000 * np.stack([plane[batch] for plane in planes], axis=1)
+            cmb[:, batch] = session.run(None, {name: rows})[0].T
+        hp.write_map(output, cmb, nest=True, dtype=np.float32, overwrite=True)
         times.append(time.perf_counter() - start)
-        del maps, rows, cmb
+        del maps, planes, cmb
     print(min(times))
 
 
@@ -132,7 +137,7 @@ def compare(folder: Path, nside: int, variant: str) -> list[object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--nside", type=int, nargs="+", help="only the plain layout, at these"
+        "--nside", type=int, nargs="+", help="only the first two layouts, at these"
     )
     parser.add_argument("--peer", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -141,13 +146,13 @@ def main() -> None:
     plain = "as released"
     cases = [
         (32, plain),
+        (32, "gzip"),
         (512, plain),
         (512, "one band RING"),
-        (256, "gzip"),
-        (1024, plain),
+        (512, "gzip"),
     ]
     if args.nside:
-        cases = [(nside, plain) for nside in args.nside]
+        cases = [(n, kind) for n in args.nside for kind in (plain, "one band RING")]
     with tempfile.TemporaryDirectory() as folder:
         rows = [compare(Path(folder), nside, variant) for nside, variant in cases]
     header = [

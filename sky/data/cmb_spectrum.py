@@ -12,14 +12,21 @@ PARAMETERS = {
     "mnu": 0.06,
 }
 # Dense where the spectrum bends quickly; the reader interpolates the rest.
-MULTIPOLES = [*range(2, 70), *range(70, 200, 5), *range(200, 1600, 10), *range(1600, 4101, 25)]
+MULTIPOLES = [
+    *range(2, 70),
+    *range(70, 600, 5),
+    *range(600, 1600, 10),
+    *range(1600, 4101, 25),
+]
 
 
 def main() -> None:
     """Computes the lensed scalar spectrum and prints the chosen rows."""
     model = camb.set_params(lmax=4200, lens_potential_accuracy=1, **PARAMETERS)
     spectra = camb.get_results(model).get_lensed_scalar_cls(lmax=4100, CMB_unit="muK")
-    print(f"# Lensed LCDM without tensors, D_ell in uK^2, from CAMB {camb.__version__}:")
+    print(
+        f"# Lensed LCDM without tensors, D_ell in uK^2, from CAMB {camb.__version__}:"
+    )
     print("#", ", ".join(f"{name}={value}" for name, value in PARAMETERS.items()))
     print("# ell TT EE BB TE")
     for ell in MULTIPOLES:

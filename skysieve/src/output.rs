@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use sky::fits::Fits;
 pub use sky::output::{AtomicFile, write, write_with};
 use tempfile::TempDir;
 
@@ -12,6 +13,15 @@ use crate::{Error, Result};
 pub fn check(output: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
     refuse_input(output, inputs)?;
     AtomicFile::create(output)?;
+    Ok(())
+}
+
+/// The same for a table, which never replaces a FITS file: `-o *.fits` would name the first map.
+pub fn check_table(output: &Path, inputs: &[&Path]) -> Result<()> {
+    check(output, inputs)?;
+    if output.is_file() && Fits::open(output).is_ok() {
+        return Err(Error::file(output, "is a FITS file; give -o the name of a CSV file"));
+    }
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use sky::fits::{Header, write_map};
+use sky::fits::{Header, MapFile, write_map};
 use sky::harmonics::Beam;
 use sky::simulate::{Planes, Settings, Simulator, Sky, SkyModel, Split, release};
 use sky::{Instrument, Nside};
@@ -60,6 +60,10 @@ impl SimulateOptions {
             signal: false,
             fdec: None,
         }
+    }
+
+    fn splits(&self) -> &'static [Split] {
+        if self.halves { &[Split::Whole, Split::First, Split::Second] } else { &[Split::Whole] }
     }
 }
 
@@ -120,6 +124,7 @@ pub fn simulate(
         [options.instrument.clone(), options.sky.clone()].into_iter().filter(|p| p.is_file()),
     );
     inputs.extend(settings.beams.iter().filter_map(|beam| Some(beam.path()?.to_owned())));
+    spare_observations(folder, &instrument, nside, options)?;
     let staged = StagedFolder::new(folder, inputs)?;
     let simulator = Simulator::new(&instrument, &model, settings)?;
     simulator.notes().iter().for_each(|note| progress.note(note));
@@ -162,6 +167,27 @@ pub fn simulate(
     Ok(written)
 }
 
+/// Simulated maps have the names of the released ones, which must not be lost to them.
+fn spare_observations(
+    folder: &Path,
+    instrument: &Instrument,
+    nside: Nside,
+    options: &SimulateOptions,
+) -> Result<()> {
+    for band in &instrument.bands {
+        for &split in options.splits() {
+            let smoothed = options.smooth_arcmin.is_some();
+            let path = folder.join(release::file_name(instrument, band, nside, smoothed, split));
+            if path.is_file() && MapFile::open(&path).is_ok_and(|map| map.text("SIMSEED").is_none())
+            {
+                let problem = "was not simulated, and would be replaced; choose another folder";
+                return Err(Error::file(&path, problem));
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Every band's beam, with those that the user gave in place of the instrument's.
 fn beams(instrument: &Instrument, given: &[(String, String)]) -> Result<Vec<Beam>> {
     let own = instrument.bands.iter().map(|band| Beam::gaussian(band.fwhm_arcmin));
@@ -202,8 +228,7 @@ impl Writer<'_> {
             write_map(&self.staged.path(&file), &signal, &header)?;
             written.signal.push(self.folder.join(file));
         }
-        let splits =
-            &[Split::Whole, Split::First, Split::Second][..if self.options.halves { 3 } else { 1 }];
+        let splits = self.options.splits();
         let mut paths = Vec::new();
         for (&split, map) in splits.iter().zip(self.sky.splits(index, &signal, splits)?) {
             let smoothed = settings.smooth_arcmin.is_some();

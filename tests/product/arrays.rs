@@ -105,6 +105,10 @@ fn inspect_reports_a_map_as_found_and_a_model_s_needs() {
     assert_eq!([&map["nside"], &map["ordering"]], [&json!(4), &json!("NESTED")]);
     assert_eq!(map["columns"], json!(["I", "q_stokes", "U"]));
     assert_eq!(map["values"][1]["stokes"], "Q");
+    let t = [vec![f32::NAN, -4.0, 8.0], vec![0.0; 6], vec![1.0, 3.0, f32::NAN]].concat();
+    scratch.save("t", &five_bands(1).remove(0).with(Stokes::T, t).unwrap(), &style);
+    let t = scratch.json(["inspect", "t"])["values"][0].take();
+    assert_eq!(["missing", "min", "max", "rms"].map(|key| &t[key]), [2.0, -4.0, 8.0, 3.0]);
     let model = scratch.json(["inspect", "wmap-p"]);
     assert_eq!(model["flash_bytes"], skysieve::builtin::find("wmap-p").unwrap().sieve.len());
     assert!(model["ram_bytes"].as_u64().unwrap() > 0);

@@ -6,6 +6,7 @@ use skysieve::sky::fits::{ReadOptions, read_map};
 use skysieve::sky::simulate::{Planes, Settings, Simulator, SkyModel};
 use skysieve::sky::{Instrument, Nside, Ordering, Stokes, Weight};
 
+use crate::bands::{Style, five_bands};
 use crate::support::Scratch;
 
 const TELESCOPE: &str = r#"
@@ -80,6 +81,15 @@ fn bad_requests_are_refused_and_leave_nothing() {
             words,
         );
     }
+}
+
+#[test]
+fn a_simulation_replaces_an_earlier_one_but_never_the_released_maps() {
+    let (scratch, line) = (Scratch::new(), "simulate wmap -o . --nside 4 --sky cmb".split(' '));
+    scratch.json(line.clone());
+    let name = scratch.json(line.clone())["maps"][4].as_str().unwrap().to_owned();
+    scratch.save(&name, &five_bands(4)[4], &Style::default());
+    scratch.refuses(line, &[&name, "not simulated"]);
 }
 
 #[test]

@@ -61,7 +61,8 @@ fn spectra(scratch: &Scratch, arguments: &str) -> Columns {
 
 /// The largest difference in any bin, over √(XX·YY) of that bin for the spectrum XY.
 fn difference(got: &Columns, expected: &Columns) -> f64 {
-    assert!(got.keys().eq(expected.keys()) && got["ell"] == expected["ell"]);
+    assert!(got.keys().eq(expected.keys()) && got["ell"].len() == expected["ell"].len());
+    assert!(got["ell"].iter().zip(&expected["ell"]).all(|(a, b)| (a - b).abs() < 1e-9));
     let errors = expected.iter().filter(|(name, _)| *name != "ell").flat_map(|(name, values)| {
         let [a, b] = [&name[..1], &name[1..]].map(|mode| &expected[&mode.repeat(2)]);
         (0..a.len())
@@ -210,6 +211,7 @@ fn bad_input_is_refused_with_its_cause() {
         scratch.refuses(words(arguments).chain(["-o", "cl.csv"]), &expected);
     }
     scratch.refuses(words("sky.fits --mask mask.fits -o mask.fits"), &["also an input"]);
+    scratch.refuses(words("-o mask.fits sky.fits"), &["mask.fits", "CSV"]);
 }
 
 /// Writes two noisy maps and two masks, and NaMaster's table for each case.

@@ -201,6 +201,13 @@ fn a_mask_is_the_first_column_that_keeps_something() {
 }
 
 #[test]
+fn a_mask_of_bytes_survives_a_large_degrade() {
+    let ones = Table::healpix(64, "NESTED").column("MASK", "1024B", "", &[1.0; 49_152]);
+    let mask = read_mask(saved(&ones.bytes()), None).unwrap();
+    assert_close(mask.resample(sky::Nside::new(4).unwrap()).unwrap().plane(T), &[1.0; 192]);
+}
+
+#[test]
 fn a_written_map_reads_back_with_its_header_text() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("map.fits");

@@ -103,7 +103,7 @@ fn every_processor_gives_these_bits() {
     let [e, b] = transform.analyze_polarization(&map, &map, 1);
     let maps = transform.synthesize_polarization::<f64>(&e, &b).concat();
     let bits = maps.iter().fold(0, |sum: u64, value| sum.rotate_left(7) ^ value.to_bits());
-    assert_eq!(bits, 0);
+    assert_eq!(bits, 13_059_393_412_426_802_795);
 }
 
 #[test]

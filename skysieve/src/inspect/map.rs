@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use rayon::prelude::*;
 use serde::Serialize;
 use sky::fits::{Column, MapFile};
 use sky::{Frame, Stokes};
@@ -53,6 +54,7 @@ pub struct ColumnFacts {
 impl MapFacts {
     /// Reads every column once.
     pub fn of(file: &MapFile) -> Result<Self> {
+        let numeric: Vec<_> = file.columns().collect();
         Ok(Self {
             nside: file.nside().get(),
             ordering: file.ordering()?.map(|ordering| ordering.to_string()),
@@ -62,24 +64,34 @@ impl MapFacts {
             beam_arcmin: file.beam_arcmin(),
             pixels: file.listed_pixels().unwrap_or(file.nside().pixels()),
             columns: file.hdu().columns().iter().map(|column| column.name.clone()).collect(),
-            values: file
-                .columns()
-                .map(|column| ColumnFacts::of(file, column))
-                .collect::<Result<_>>()?,
+            values: numeric.par_iter().map(|c| ColumnFacts::of(file, c)).collect::<Result<_>>()?,
         })
     }
 }
 
 impl ColumnFacts {
     fn of(file: &MapFile, column: &Column) -> Result<Self> {
-        let (mut min, mut max, mut squares, mut count) = (f32::NAN, f32::NAN, 0.0, 0);
+        // Separate lanes, so that the compiler can use vectors.
+        const LANES: usize = 16;
+        let (mut min, mut max) = ([f32::INFINITY; LANES], [f32::NEG_INFINITY; LANES]);
+        let (mut squares, mut counts) = ([0.0; LANES], [0_u32; LANES]);
         file.visit_column(column, |values| {
             sky::calibrate(values, 1.0, None);
-            for &value in values.iter().filter(|value| !value.is_nan()) {
-                (min, max) = (min.min(value), max.max(value));
-                (squares, count) = (squares + f64::from(value) * f64::from(value), count + 1);
+            let (whole, rest) = values.as_chunks::<LANES>();
+            let last = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(f32::NAN));
+            for values in whole.iter().chain([&last]) {
+                for (lane, &value) in values.iter().enumerate() {
+                    min[lane] = if value < min[lane] { value } else { min[lane] };
+                    max[lane] = if value > max[lane] { value } else { max[lane] };
+                    squares[lane] += f64::from(if value.is_nan() { 0.0 } else { value }).powi(2);
+                    counts[lane] += u32::from(!value.is_nan());
+                }
             }
         })?;
+        let (squares, count) = (squares.iter().sum::<f64>(), counts.iter().sum::<u32>() as usize);
+        let finite = |lanes: [f32; LANES]| lanes.into_iter().filter(|value| value.is_finite());
+        let (min, max) =
+            (finite(min).fold(f32::NAN, f32::min), finite(max).fold(f32::NAN, f32::max));
         Ok(Self {
             name: column.name.clone(),
             stokes: Stokes::ALL.into_iter().find(|&s| file.stokes_column(s) == Some(column)),
