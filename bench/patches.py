@@ -1,4 +1,4 @@
-"""Times flat bandpowers beside NaMaster, and `clean quijote` and `regions` on whole maps.
+"""Times flat bandpowers beside NaMaster, and the commands that work on patches.
 
 All maps are simulated. Bandpowers run on one thread and are timed from reading the file, after
 start-up and imports, with the coupling matrix included. Commands are timed as whole processes.
@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import BINARY, ROOT, table
+from common import BINARY, ROOT, skysieve, table
 
 TIMER = ROOT / "target/release/examples/time_patch"
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
@@ -117,15 +117,15 @@ def write_survey(folder: Path, nside: int) -> list[Path]:
     return paths
 
 
-def measure(*arguments: object) -> list[str]:
-    """The least seconds of three runs of a command, and its peak memory."""
+def measure(*arguments: object, repeats: int = 3) -> list[str]:
+    """The least seconds of some runs of a command, and its peak memory."""
     command = [str(BINARY), *map(str, arguments)]
     # A child's peak memory starts at its parent's, so a small Python stands between.
     spawn = "import os, sys, time; t = time.perf_counter(); "
     spawn += "_, s, use = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0); "
     spawn += "print(time.perf_counter() - t, use.ru_maxrss / 1024); sys.exit(s != 0)"
     runs = []
-    for _ in range(3):
+    for _ in range(repeats):
         done = subprocess.run(
             [sys.executable, "-S", "-c", spawn, *command],
             capture_output=True,
@@ -152,13 +152,27 @@ def time_commands(folder: Path) -> None:
     table("Whole maps, files included", ["Command", "Threads", "Seconds", "MiB"], rows)
 
 
+def time_study(folder: Path) -> None:
+    """Prints the table of the QUIJOTE study. A second run would resume, so each has one."""
+    skysieve("simulate", "quijote", "--halves", "-o", folder / "survey")
+    halves = sorted((folder / "survey").glob("*_half?.fits"))
+    rows = []
+    for name, maps in {"eight half maps": halves, "simulated": ["--nside=512"]}.items():
+        for quick in [[], ["--quick"]]:
+            out = folder / f"study{len(rows)}"
+            options = ["-o", out, "--threads", 2, *quick]
+            cost = measure("study", "quijote", *maps, *options, repeats=1)
+            rows.append([name, "`--quick`" if quick else "default", *cost])
+    header = ["Data", "Settings", "Seconds", "MiB"]
+    table("`study quijote` at nside 512, on two threads", header, rows)
+
+
 def main() -> None:
-    """Builds the timer, and prints both tables."""
-    build = "cargo build --quiet --release -p sky --example time_patch"
-    subprocess.run(build.split(), cwd=ROOT, check=True)
+    """Prints the tables."""
     with tempfile.TemporaryDirectory() as folder:
         compare_bandpowers(Path(folder))
         time_commands(Path(folder))
+        time_study(Path(folder))
 
 
 if __name__ == "__main__":
