@@ -159,14 +159,18 @@ def judge(results: list[Result]) -> tuple[str, bool]:
     """The bias over the error and the coverage in words, and whether both are within limits."""
     if not results:
         return "", True
-    offsets = np.array([each.value - each.case.truth(each.quantity) for each in results])
+    offsets = np.array(
+        [each.value - each.case.truth(each.quantity) for each in results]
+    )
     errors = np.array([each.error for each in results])
     kinds = np.array([hash((each.case, each.quantity)) for each in results])
     # An error rises with its own amplitude, so the scale is the mean error of its kind of sky.
     scales = np.array([errors[kinds == kind].mean() for kind in kinds])
     bias, covered = np.mean(offsets / scales), np.mean(np.abs(offsets) < errors)
     chance = 3 / np.sqrt(len(results))
-    good = abs(bias) < max(0.5, chance) and abs(covered - 0.68) < max(0.1, 0.47 * chance)
+    good = abs(bias) < max(0.5, chance) and abs(covered - 0.68) < max(
+        0.1, 0.47 * chance
+    )
     return f"{bias:+.2f}, {covered:.0%} of {len(results)}", bool(good)
 
 
@@ -191,7 +195,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--skysieve", default="skysieve", help="the program")
     parser.add_argument("--skies", type=int, default=36, help="each has ten regions")
-    parser.add_argument("--sims", default="100", help="simulations for each region")
+    parser.add_argument("--quick", action="store_true", help="as the study takes it")
     parser.add_argument("--method", default="network", help="or wiener, or cross")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the studies")
     args = parser.parse_args()
@@ -202,7 +206,7 @@ def main() -> None:
             if not (out / "results.json").exists():
                 maps = write_survey(Path(scratch), case, seed)
                 command = [args.skysieve, "study", "quijote", *maps, "-o", out]
-                options = ["--sims", args.sims, "--seed", str(seed), "--no-appendix"]
+                options = [f"--seed={seed}", "--no-appendix"] + args.quick * ["--quick"]
                 done = subprocess.run(
                     command + options, capture_output=True, text=True, check=False
                 )

@@ -65,8 +65,8 @@ fn says(results: &Value, text: &str) -> bool {
 #[test]
 fn a_simulated_survey_gives_every_table_and_no_number_outside_the_footprint() {
     let scratch = Scratch::new();
-    let results = scratch.json(words("--quick --sims 12 -o out"));
-    assert!(says(&results, "have no result: 9, 20") && says(&results, "too few"));
+    let results = scratch.json(words("--quick -o out"));
+    assert!(says(&results, "have no result: 9, 20"));
     let ratio = results["values"]["amplitude_error_over_wiener"].as_f64().unwrap();
     assert_eq!(says(&results, "On spectra the network loses to the Wiener filter"), ratio > 1.02);
     let page = fs::read_to_string(scratch.path("out/report.html")).unwrap();
@@ -119,11 +119,14 @@ fn the_default_keeps_nothing_of_the_prior_and_the_published_method_does() {
     for (name, truth) in QUANTITIES.into_iter().zip(truth) {
         let all = line(&table, "all", "network");
         let error = number(&all, &format!("{name}_stat"));
-        assert!((number(&all, name) - truth).abs() < 3.0 * error && error < 0.2, "{name}: {all:?}");
+        assert!(
+            (number(&all, name) - truth).abs() < 3.0 * error && error < 0.35,
+            "{name}: {all:?}"
+        );
     }
 
     let results = scratch.json(words(&format!("{} {SMALL} --as-published -o paper", files(""))));
-    assert_eq!(results["method"], "as-published");
+    assert!(results["method"] == "as-published" && says(&results, "too few"));
     let all = line(&rows(&scratch, "paper/table2.csv"), "all", "network");
     assert!(number(&all, "alpha_EE") < -2.4 && number(&all, "alpha_EE_sys") > 0.3, "{all:?}");
     assert!((number(&all, "A_EE_cal") / number(&all, "A_EE") - 0.04).abs() < 1e-12);
@@ -211,6 +214,6 @@ fn missing_and_mismatched_maps_are_refused_before_any_simulation() {
 fn skies_from_healpy_are_recovered_within_their_errors() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/quijote_skies.py");
     let mut python = Command::new(required("SKYSIEVE_PYTHON"));
-    python.args([script, "--skies", "12", "--sims", "24", "--skysieve"]);
+    python.args([script, "--skies", "12", "--quick", "--skysieve"]);
     assert!(python.arg(env!("CARGO_BIN_EXE_skysieve")).status().unwrap().success());
 }

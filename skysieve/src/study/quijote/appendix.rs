@@ -11,7 +11,7 @@ use super::field::{Field, Method, STRAIGHT};
 use super::noise::Noise;
 use super::patch::{Observation, centred};
 use super::places::{self, Fitted, Place, in_order};
-use super::simulation::{Simulation, VARIED};
+use super::simulation::Simulation;
 use super::skies::Long;
 use super::statistics::{mean, median, standard_deviation};
 use super::survey::Survey;
@@ -104,7 +104,7 @@ fn fdec(study: &Quijote, progress: &dyn Progress) -> Result<Vec<Shift>> {
 fn curvature(fitted: &Fitted) -> Result<[f64; 5]> {
     let refit = |raw: &DVector<f64>| fitted.calibrations[0].refit(&fitted.measurements[0], raw);
     let mut changes = Vec::new();
-    for Simulation { curved, .. } in fitted.simulations.iter().take(VARIED) {
+    for Simulation { curved, .. } in fitted.simulations.iter().take(fitted.field.tools().varied) {
         let bins = curved.len() / 2;
         let [before, after] = [0, bins].map(|start| refit(&curved.rows(start, bins).into()));
         changes.push(difference(after?, before?));

@@ -19,19 +19,25 @@ pub const CALIBRATION: f64 = 0.04;
 /// How far an assumed slope may be off, which adds to the amplitude's systematic error.
 pub const SLOPE_DOUBT: f64 = 0.5;
 
-/// A value and the three parts of its error.
+/// A value and the parts of its error.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub value: f64,
     pub statistical: f64,
-    pub systematic: f64,
+    /// What the fit adds to the simulations' truth, and what an assumed slope could add.
+    pub bias: f64,
+    pub doubt: f64,
     pub calibration: f64,
 }
 
 impl Estimate {
+    pub fn systematic(self) -> f64 {
+        self.bias.hypot(self.doubt)
+    }
+
     /// With the error that is its own. Calibration moves all amplitudes together.
     pub fn own(self) -> Measured {
-        Measured { value: self.value, error: self.statistical.hypot(self.systematic) }
+        Measured { value: self.value, error: self.statistical.hypot(self.systematic()) }
     }
 
     pub fn total(self) -> Measured {
@@ -45,7 +51,8 @@ impl Estimate {
         Self {
             value,
             statistical: error(self.statistical, other.statistical),
-            systematic: error(self.systematic, other.systematic),
+            bias: (self.bias - value * other.bias) / other.value,
+            doubt: error(self.doubt, other.doubt),
             calibration: 0.0,
         }
     }
@@ -92,8 +99,8 @@ struct Scatter {
 
 impl Scatter {
     fn around(self, value: f64) -> Estimate {
-        let systematic = (self.centre - self.input).abs();
-        Estimate { value, statistical: self.width, systematic, calibration: 0.0 }
+        let bias = self.centre - self.input;
+        Estimate { value, statistical: self.width, bias, doubt: 0.0, calibration: 0.0 }
     }
 }
 
@@ -167,7 +174,7 @@ impl<'a> Calibration<'a> {
                 doubt = 0.5 * (flat?.amplitude.value - steep?.amplitude.value);
             }
             let mut amplitude = scatter[0].around(law.amplitude.value);
-            amplitude.systematic = amplitude.systematic.hypot(doubt);
+            amplitude.doubt = doubt.abs();
             amplitude.calibration = self.calibration * amplitude.value.abs();
             let slope = law.slope.map(|slope| scatter[1].around(slope.value));
             usual = slope.map_or(usual, |slope| slope.value);

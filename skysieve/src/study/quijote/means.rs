@@ -103,7 +103,7 @@ impl Mean {
             let estimate = |&at: &usize| Some((at, measurement(at).estimates[quantity]?));
             Some(average(&members.iter().map(estimate).collect::<Option<Vec<_>>>()?, correlation))
         };
-        // The paper averages the errors too, as if all regions shared one.
+        // The paper averages the statistical errors too, as if all regions shared one.
         let published = fitted[0].field.tools().published;
         let overlap = |a, b| if published { 1.0 } else { f64::from(footprints.overlap[(a, b)]) };
         let mut estimates = [0, 1, 2, 3, RATIO].map(|quantity| mean(quantity, &overlap));
@@ -142,7 +142,7 @@ impl Mean {
     }
 }
 
-/// The plain mean. Systematic and calibration errors do not average down.
+/// The plain mean. Only its statistical error falls with the number of regions.
 fn average(estimates: &[(usize, Estimate)], correlation: impl Fn(usize, usize) -> f64) -> Estimate {
     let of = |part: fn(&Estimate) -> f64| {
         mean(&estimates.iter().map(|(_, estimate)| part(estimate)).collect::<Vec<_>>())
@@ -154,7 +154,8 @@ fn average(estimates: &[(usize, Estimate)], correlation: impl Fn(usize, usize) -
     Estimate {
         value: of(|estimate| estimate.value),
         statistical: variance.sqrt() / estimates.len() as f64,
-        systematic: of(|estimate| estimate.systematic),
+        bias: of(|estimate| estimate.bias),
+        doubt: of(|estimate| estimate.doubt),
         calibration: of(|estimate| estimate.calibration),
     }
 }

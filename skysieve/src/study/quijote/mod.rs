@@ -71,6 +71,9 @@ struct Tools {
     /// For a patch, and for the wider periodic grid on which it is simulated.
     fft: Fft2,
     canvas: Fft2,
+    /// This many first skies are also varied with their random numbers kept, which shows a change
+    /// precisely.
+    varied: usize,
     seed: u64,
     published: bool,
     trust: bool,
@@ -95,6 +98,7 @@ impl Tools {
             target: Channel { ghz, fwhm_arcmin },
             fft: Fft2::new(settings.grid),
             canvas: Fft2::new(Grid::square(layout.size * 5 / 4, layout.pixel_arcmin)),
+            varied: if shared.quick { 8 } else { 24 },
             seed: shared.seed,
             published: shared.as_published,
             trust: shared.trust_inputs,

@@ -4,12 +4,13 @@ use std::f64::consts::TAU;
 
 use nalgebra::{Matrix4, Vector4};
 use ndarray::{Array2, Array3, Array4, ArrayView2, Zip, s};
-use sky::flat::{Complex64, Mode, Modes};
+use sky::flat::{Complex64, Fft2, Mode, Modes};
 use sky::harmonics::{Beam, Spin};
 use sky::patch::Cutter;
 use sky::simulate::Stream;
 
 use super::patch::{Observation, tapered};
+use super::statistics::mean;
 use super::{BANDS, Tools};
 use crate::{Error, Result};
 
@@ -21,11 +22,13 @@ const LEVEL_SHELLS: std::ops::Range<usize> = 2..9;
 
 /// A covariance between the bands at each multipole. White noise has the identity.
 pub struct Noise {
-    /// Multipoles, rising, and the covariance at each.
-    spectrum: Vec<(f64, Matrix4<f64>)>,
+    spectrum: Covariances,
     /// Its Cholesky factor at each mode of the canvas.
     roots: Array2<Matrix4<f64>>,
 }
+
+/// Multipoles, rising, and the covariance at each.
+type Covariances = Vec<(f64, Matrix4<f64>)>;
 
 /// The factor on each band's rms in one region.
 pub type Levels = Vector4<f64>;
@@ -62,11 +65,11 @@ impl Noise {
             sums
         };
         let each: Vec<_> = patches.iter().map(measure).collect();
-        let mean = |shell: usize| {
+        let pooled = |shell: usize| {
             each.iter().map(|sums| sums[shell]).sum::<Matrix4<f64>>() / each.len() as f64
         };
         let spectrum: Vec<_> = (0..counts.len())
-            .map(|shell| (multipoles[shell] / counts[shell], mean(shell)))
+            .map(|shell| (multipoles[shell] / counts[shell], pooled(shell)))
             .collect();
         let levels = each.iter().map(|sums| {
             let own = |shell: usize| {
@@ -76,7 +79,7 @@ impl Noise {
             (LEVEL_SHELLS.map(own).sum::<Levels>() / total).map(f64::sqrt)
         });
         let levels = levels.collect();
-        Ok((Self::new(spectrum, tools)?, levels))
+        Ok((Self::new(unspread(spectrum, &shells, patches, &tools.fft), tools)?, levels))
     }
 
     /// The noise that the weights state in maps with these `beams`: white, or `coloured` with the
@@ -112,7 +115,7 @@ impl Noise {
         Self::new((1..=60).map(|step| at(f64::from(10 * step))).collect(), tools)
     }
 
-    fn new(spectrum: Vec<(f64, Matrix4<f64>)>, tools: &Tools) -> Result<Self> {
+    fn new(spectrum: Covariances, tools: &Tools) -> Result<Self> {
         let mut noise = Self { spectrum, roots: Array2::default((0, 0)) };
         let root = |mode: &Mode| {
             // Bands may share all their noise.
@@ -130,10 +133,7 @@ impl Noise {
 
     /// The covariance at a multipole.
     pub fn at(&self, ell: f64) -> Matrix4<f64> {
-        let above = self.spectrum.partition_point(|&(known, _)| known < ell);
-        let above = above.clamp(1, self.spectrum.len() - 1);
-        let ((low, first), (high, second)) = (self.spectrum[above - 1], self.spectrum[above]);
-        first + (second - first) * ((ell - low) / (high - low)).clamp(0.0, 1.0)
+        interpolate(&self.spectrum, ell)
     }
 
     /// Noise in µK for pixels with these weights, as `[band, Q or U, row, column]`; NaN where
@@ -171,4 +171,40 @@ impl Noise {
         }
         noise
     }
+}
+
+fn interpolate(spectrum: &Covariances, ell: f64) -> Matrix4<f64> {
+    let above = spectrum.partition_point(|&(known, _)| known < ell).clamp(1, spectrum.len() - 1);
+    let ((low, first), (high, second)) = (spectrum[above - 1], spectrum[above]);
+    first + (second - first) * ((ell - low) / (high - low)).clamp(0.0, 1.0)
+}
+
+/// The spectrum that gives `measured` in these shells under the patches' masks. A taper spreads
+/// 1/f power upwards by several percent, and the network's gain would follow.
+fn unspread(
+    measured: Covariances,
+    shells: &Array2<Option<usize>>,
+    patches: &[(&Observation, ArrayView2<f64>)],
+    fft: &Fft2,
+) -> Covariances {
+    let (modes, mut spectrum) = (fft.grid().modes(), measured.clone());
+    let mut overlap = Array2::zeros(fft.grid().shape());
+    for (_, mask) in patches {
+        let own = fft.inverse(fft.forward(*mask).map(|mode| mode.norm_sqr().into()));
+        overlap.scaled_add(1.0 / (own[[0, 0]] * patches.len() as f64), &own);
+    }
+    for (_round, band) in ndarray::indices((2, BANDS)) {
+        let mut power = modes.map(|mode| interpolate(&spectrum, mode.ell)[(band, band)].into());
+        // A patch is measured without its mean.
+        power[[0, 0]] = Complex64::ZERO;
+        let seen = fft.forward((fft.inverse(power) * &overlap).view());
+        for (shell, (_, covariance)) in spectrum.iter_mut().enumerate() {
+            let inside = seen.iter().zip(shells).filter(|(_, own)| **own == Some(shell));
+            let seen = mean(&inside.map(|(power, _)| power.re).collect::<Vec<_>>());
+            let factor = (measured[shell].1[(band, band)] / seen).sqrt();
+            covariance.row_mut(band).scale_mut(factor);
+            covariance.column_mut(band).scale_mut(factor);
+        }
+    }
+    spectrum
 }

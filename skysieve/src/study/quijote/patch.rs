@@ -6,8 +6,8 @@ use sky::patch::Cutter;
 
 use super::survey::Survey;
 use super::{BANDS, Tools};
-use crate::Result;
 use crate::clean::{Cut, PatchCleaner};
+use crate::{Error, Result};
 
 /// One patch of every band, in two halves with independent noise and as a whole.
 #[derive(Clone)]
@@ -66,24 +66,12 @@ pub fn tapered(image: ArrayView2<f32>, mask: ArrayView2<f64>, fft: &Fft2) -> Mod
     fft.forward((centred(image, mask).0 * mask).view())
 }
 
-/// Refuses halves that do not show the same sky, or that show the same noise.
+/// Refuses halves that do not show the same sky.
 pub fn check_halves(patches: &[(&Observation, ArrayView2<f64>)], tools: &Tools) -> Result<()> {
     /// Synchrotron falls by a third from one band to the next, and calibrations agree to 5%.
     const GAIN_TOLERANCE: f64 = 0.15;
     let name = |band: usize| &tools.instrument.bands[band].name;
     let modes = tools.fft.grid().modes();
-    for band in 0..BANDS {
-        let differs = |(patch, _): &(&Observation, _)| {
-            patch.difference(band, 0).iter().any(|value| value.abs() > 0.0)
-        };
-        if !patches.iter().any(differs) {
-            return Err(crate::Error::invalid(format!(
-                "the halves of band {} are the same map, so crossing them cancels no noise; give \
-                 both halves",
-                name(band)
-            )));
-        }
-    }
     for band in (1..BANDS).filter(|_| !tools.trust) {
         // Each half is crossed with the first band's other half, so noise biases neither sum.
         let (mut sums, mut variance) = ([0.0; 2], 0.0);
@@ -105,7 +93,7 @@ pub fn check_halves(patches: &[(&Observation, ArrayView2<f64>)], tools: &Tools) 
         }
         let gap = (sums[0] - sums[1]).abs();
         if gap > (5.0 * variance.sqrt()).max(GAIN_TOLERANCE * sums[0].max(sums[1])) {
-            return Err(crate::Error::invalid(format!(
+            return Err(Error::invalid(format!(
                 "the sky is {:.0}% fainter in one half than in the other, in band {} or in band \
                  {}, so a half must be of another band; check the files, or pass --trust-inputs",
                 100.0 * gap / sums[0].abs().max(sums[1].abs()),

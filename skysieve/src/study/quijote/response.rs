@@ -8,8 +8,12 @@
 use nalgebra::{DMatrix, DVector};
 
 use super::field::{Field, Method};
-use super::simulation::{NUDGES, Simulation, VARIED, direction, nudged};
+use super::simulation::{NUDGES, Simulation, direction, nudged};
 use crate::{Error, Result};
+
+/// A gain that rises with the sky narrows the scatter once it is undone. An H that widens the
+/// variance by more than this is mostly chance, and is cut down.
+const MOST_GROWTH: f64 = 1.25;
 
 pub struct Response {
     /// G: how the network's bandpower follows the Wiener filter's, which has a gain of 1.
@@ -42,7 +46,7 @@ impl Response {
         let bins = simulated.len();
         let weights = gain.component_mul(&gain).component_div(&products(&network, &network));
         let square = |change: &DVector<f64>| change.component_mul(change).dot(&weights);
-        let varied = &simulations[..simulations.len().min(VARIED)];
+        let varied = &simulations[..simulations.len().min(field.tools().varied)];
         let count = varied.len() as f64;
         let (mut steps, mut extra) = (DMatrix::zeros(bins, NUDGES), DMatrix::zeros(bins, NUDGES));
         for nudge in 0..NUDGES {
@@ -64,9 +68,14 @@ impl Response {
             steps.set_column(nudge, &step);
         }
         let weighted = steps.transpose() * DMatrix::from_diagonal(&weights);
-        let projection = (&weighted * (steps + &extra)).lu().solve(&weighted);
-        let inverse = projection.map(|to_z| DMatrix::identity(bins, bins) - extra * to_z);
-        let inverse = inverse.filter(|matrix| matrix.iter().all(|value| value.is_finite()));
+        let scaled = DMatrix::from_diagonal(&gain.map(f64::recip)) * &network;
+        let inverse = [1.0, 0.5, 0.25, 0.0].into_iter().find_map(|share| {
+            let to_z = (&weighted * (&steps + share * &extra)).lu().solve(&weighted)?;
+            let inverse = DMatrix::identity(bins, bins) - share * &extra * to_z;
+            let undone = &inverse * &scaled;
+            let growth = products(&undone, &undone).dot(&weights) / bins as f64;
+            (growth < MOST_GROWTH).then_some(inverse)
+        });
         let problem = "the network's output does not follow the sky; check the maps' weights";
         let inverse = inverse.ok_or_else(|| Error::invalid(problem))?;
         Ok(Self { gain, simulated, mean, inverse })

@@ -7,8 +7,6 @@ use super::skies::Spectrum;
 use crate::Result;
 use crate::study::Values;
 
-/// The first skies are also varied with their random numbers kept, which shows a change precisely.
-pub const VARIED: usize = 8;
 /// The changes: the amplitude and then the slope of EE, and the same of BB.
 pub const NUDGES: usize = 4;
 
@@ -52,7 +50,7 @@ impl Simulation {
         let (bins, blank) = (powers[0].len(), |length| DVector::repeat(length, f64::NAN));
         let (curved, errors) = (blank(2 * bins), blank(powers.len()));
         let mut simulation = Self { powers, nudged: blank(2 * NUDGES * bins), curved, errors };
-        if number >= VARIED {
+        if number >= field.tools().varied {
             return Ok(simulation);
         }
 

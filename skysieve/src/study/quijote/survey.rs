@@ -67,6 +67,9 @@ impl Survey {
         }
         require_one_beam(&splits, &tools.instrument)?;
         let [whole, first, second] = splits;
+        if let Some((first, second)) = first.as_ref().zip(second.as_ref()) {
+            require_two_maps([first, second], &tools.instrument)?;
+        }
         Self::new(files, whole, first.zip(second).map(Into::into), None, &keep)
     }
 
@@ -199,6 +202,21 @@ fn require_one_beam(splits: &[Option<Vec<BandMap>>; 3], instrument: &Instrument)
             return Err(Error::invalid(format!(
                 "band {} has a beam of {odd}′ in {split}, but {usual}′ in {first}; give all its \
                  maps smoothed, or none",
+                band.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses one map that is given as both halves, even in another unit or precision.
+fn require_two_maps([first, second]: [&[BandMap]; 2], instrument: &Instrument) -> Result<()> {
+    for ((first, second), band) in first.iter().zip(second).zip(&instrument.bands) {
+        let mut pixels = first.map.require(Stokes::Q)?.iter().zip(second.map.require(Stokes::Q)?);
+        if !pixels.any(|(a, b)| (a - b).abs() > 1e-4 * a.abs()) {
+            return Err(Error::invalid(format!(
+                "the halves of band {} are the same map, so crossing them cancels no noise; give \
+                 both halves",
                 band.name
             )));
         }

@@ -6,7 +6,7 @@ use super::estimate::{Estimate, QUANTITIES, RATIO};
 use super::field::Method;
 use super::means::{Group, Mean};
 use super::places::{Fitted, Place};
-use super::simulation::VARIED;
+
 use super::statistics::mean;
 use crate::regions::{Regions, Row, rounded};
 use crate::table::{Cell, Table};
@@ -35,7 +35,7 @@ pub fn regions(places: &[Place], fitted: &[Fitted]) -> Regions {
 
 /// The rms error of a method's map over the simulations, in µK.
 pub fn map_error(fitted: &Fitted, method: Method) -> f64 {
-    let varied = fitted.simulations.iter().take(VARIED);
+    let varied = fitted.simulations.iter().take(fitted.field.tools().varied);
     mean(&varied.map(|each| each.errors[method as usize].powi(2)).collect::<Vec<_>>()).sqrt()
 }
 
@@ -120,7 +120,7 @@ pub fn errors(lines: &[Line]) -> Table {
     table(lines, names.collect(), |line| {
         let cells = line.estimates.iter().enumerate().flat_map(|(at, estimate)| {
             let all = |e: Estimate| {
-                [e.value, e.total().error, e.statistical, e.systematic, e.calibration]
+                [e.value, e.total().error, e.statistical, e.systematic(), e.calibration]
             };
             estimate.map_or([f64::NAN; 5], all).into_iter().take(parts(at))
         });
