@@ -7,6 +7,9 @@ use crate::format::Activation;
 pub const LIMIT: i32 = 32766;
 /// What stands in every output of a missing sample.
 pub const MISSING: f32 = f32::from_bits(0x7fc0_0000);
+/// The largest exponent. No measurement needs more, and markers of missing data such as HEALPix's
+/// −1.6375e30 stay out of range.
+pub const MAX_EXPONENT: u32 = 48;
 /// The input of tanh that stands for 1. Sixteen bits then reach 5⅓, where tanh has settled.
 pub const TANH_INPUT_ONE: i32 = 6144;
 /// The output of tanh that stands for 1.
@@ -65,10 +68,11 @@ pub const fn magnitude(value: f32) -> u32 {
     value.to_bits() & 0x7fff_ffff
 }
 
-/// The least `e ≥ 0` that brings this [`magnitude`] below 32766 when divided by `2ᵉ`.
+/// The least `e ≥ 0` that brings this [`magnitude`] below 32766 when divided by `2ᵉ`, or else
+/// [`MAX_EXPONENT`].
 #[inline(always)]
-pub const fn exponent(peak: u32) -> u32 {
-    (peak.wrapping_add(EXPONENT_MARGIN) >> 23).saturating_sub(EXPONENT_OF_RANGE)
+pub fn exponent(peak: u32) -> u32 {
+    (peak.wrapping_add(EXPONENT_MARGIN) >> 23).saturating_sub(EXPONENT_OF_RANGE).min(MAX_EXPONENT)
 }
 
 /// `2^power`, for powers from −126 to 127.

@@ -77,7 +77,8 @@ pub struct Entry<'a> {
     pub layout: Layout,
     /// Whether `scale` is a matrix. Per-pixel models only.
     pub mix: bool,
-    /// Whether each sample takes the least `e ≥ 0` for which all `|t|·2⁻ᵉ < 32766`; else `e = 0`.
+    /// Whether each sample takes the least `e ≥ 0` for which all `|t|·2⁻ᵉ < 32766`, up to
+    /// [`MAX_EXPONENT`](crate::arithmetic::MAX_EXPONENT); else `e = 0`.
     /// Biases shrink by `2⁻ᵉ` and the exit grows by `2ᵉ`, so it suits any network without tanh.
     pub exponent: bool,
     /// One for each channel, or with a mix `[channel of tensor 0][input channel]`.

@@ -132,7 +132,7 @@ def run(model: bytes, x: Array) -> tuple[Array, int]:
     exponent = np.zeros((len(x), 1, 1, 1), np.int64)
     if scaled:
         peak = abs(t).max((1, 2, 3), keepdims=True)
-        exponent += sum(np.ldexp(peak, -e) >= LIMIT for e in range(120))
+        exponent += sum(np.ldexp(peak, -e) >= LIMIT for e in range(48))
     t = np.rint(np.ldexp(t, -exponent))
     good, tensors = each(abs(t) <= LIMIT), [t.astype(np.int64)]
 

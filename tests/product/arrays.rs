@@ -36,6 +36,20 @@ fn run_gives_the_digest_of_clean_however_the_array_was_saved() {
 }
 
 #[test]
+fn unseen_in_any_set_of_bands_is_missing_for_every_built_in_model() {
+    for builtin in skysieve::builtin::ALL {
+        let model = skysieve::Model::load(builtin.name).unwrap();
+        let (inputs, outputs) = (model.input().values(), model.output().values());
+        let sets = if model.checked().is_per_pixel() { (1 << inputs) - 1 } else { 1 };
+        let value = |set: usize, n| if n < 32 && set >> n & 1 == 1 { -1.6375e30 } else { 10.0 };
+        let input: Vec<f32> =
+            (1..=sets).flat_map(|set| (0..inputs).map(move |n| value(set, n))).collect();
+        let missing = model.run(&input, &mut vec![0.0; sets * outputs]).unwrap();
+        assert_eq!(missing, sets, "{}", builtin.name);
+    }
+}
+
+#[test]
 fn run_takes_an_empty_batch_and_refuses_other_shapes() {
     let (scratch, rows) = with_rows();
     write_npy(scratch.path("empty.npy"), &Array2::<f32>::zeros((0, 5))).unwrap();

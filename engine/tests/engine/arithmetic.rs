@@ -110,9 +110,12 @@ fn leaky_relu_scales_every_negative_value() {
 #[test]
 fn the_exponent_is_the_least_that_fits() {
     let peaks = [0.0, 32765.998, 32766.0, -65531.996, 65532.0, f32::MAX];
-    assert_eq!(peaks.map(|peak| exponent(magnitude(peak))), [0, 0, 1, 1, 2, 114]);
+    assert_eq!(peaks.map(|peak| exponent(magnitude(peak))), [0, 0, 1, 1, 2, 48]);
     let mut draft =
         Draft::new(Shape::pixel(1)).then(&[0], Shape::pixel(1), dense(&[1], 64, 1), Linear);
     draft.exponent = true;
     assert_eq!(run(&draft.encode(), &[10.0, 1_024_000.0]).0, [37.0, 512_032.0]);
+    let largest = 32766.0 * 2f32.powi(48);
+    assert_eq!(run(&draft.encode(), &[largest]).1, 0);
+    assert_eq!(run(&draft.encode(), &[largest * 1.0001, -1.6375e30]).1, 2);
 }

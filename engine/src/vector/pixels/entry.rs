@@ -3,7 +3,7 @@
 use super::dense::finish;
 use super::floats::{Floats, fours};
 use super::{Strip, places};
-use crate::arithmetic::{EXPONENT_MARGIN, EXPONENT_OF_RANGE};
+use crate::arithmetic::{EXPONENT_MARGIN, EXPONENT_OF_RANGE, MAX_EXPONENT};
 use crate::format::{Activation, Entry, Network, Numbers};
 use crate::vector::simd::Simd;
 
@@ -187,7 +187,8 @@ fn exponents<S: Simd>(simd: S, scaled: &[Strip<S>]) -> Strip<S> {
     for side in 0..2 {
         let excess = simd.splat(EXPONENT_MARGIN.wrapping_sub(EXPONENT_OF_RANGE << 23) as i32);
         let excess = simd.max(simd.add(peak[side], excess), simd.splat(0));
-        peak[side] = simd.shift_right(excess, simd.splat(23));
+        let exponent = simd.shift_right(excess, simd.splat(23));
+        peak[side] = simd.min_unsigned_halves(exponent, simd.splat(MAX_EXPONENT as i32));
     }
     peak
 }
