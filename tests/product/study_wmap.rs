@@ -209,9 +209,78 @@ fn incomplete_or_mistaken_inputs_are_refused() {
     refuses("--nside 64", &halves, &["--nside"]);
     refuses("--mask absent.fits", &halves, &["absent.fits"]);
     refuses("--nside 8", &[], &["nside 8"]);
+    fs::copy(scratch.path(&halves[0]), scratch.path("forered_K.fits")).unwrap();
+    refuses("", &["forered_K.fits".into()], &["foregrounds removed"]);
     let name = |band, half| format!("maps/wmap_band_iqumap_r4_9yr_{band}_v5_half{half}.fits");
     fs::copy(scratch.path(name("V", 1)), scratch.path(name("V", 2))).unwrap();
     refuses("", &halves, &["same values", "independent halves"]);
     fs::copy(scratch.path(name("W", 2)), scratch.path(name("V", 2))).unwrap();
     refuses("", &halves, &["half 2", "band W by its header but V by its name"]);
+}
+
+#[test]
+fn smoothing_that_no_file_states_is_found_from_the_noise() {
+    use skysieve::sky::fits::{Header, ReadOptions, read_map, write_map};
+
+    for (options, expected) in [("--smooth 60", "taken as 60′"), ("", "measured beams")] {
+        for stokes in ["t", "qu"] {
+            let (scratch, words) =
+                (Scratch::new(), format!("wmap --nside 64 --stokes {stokes} {options}"));
+            let mut maps = release(&scratch, &words, "maps", "");
+            for path in &mut maps {
+                let map = read_map(scratch.path(&path), &ReadOptions::default()).unwrap();
+                *path = path.replace("smth", "");
+                write_map(&scratch.path(&path), &map, &Header::new()).unwrap();
+            }
+            let output = scratch.run(arguments("-o out --sims 2 --part 3/3", &maps));
+            let notes = String::from_utf8_lossy(&output.stderr);
+            assert!(output.status.success() && notes.contains(expected), "{words}: {notes}");
+        }
+    }
+}
+
+/// PySM's Galaxy, a CMB without B modes, and 3% more noise than N_OBS gives, all made by healpy.
+const OUTSIDE_SKY: &str = r#"
+import glob, os, healpy as hp, numpy as np
+data = os.environ["SKYSIEVE_DATA"]
+synchrotron, dust = (hp.read_map(glob.glob(f"{data}/pysm/*/{name}_64.fits")[0], field=None)
+                     for name in ["check2synch_30p0", "check1therm_100p0"])
+cl = hp.read_cl(f"{data}/cmb_theory/wmap_lcdm_sz_lens_wmap7_cl_v4.fits")[:, :192].copy()
+cl[2] = 0
+np.random.seed(1)
+cmb = hp.synalm(cl, new=True)
+depth = 64 * (1 + 0.8 * hp.pix2vec(64, np.arange(49152))[1] ** 2)
+for band, ghz, fwhm, sigma0, hits in [
+    ("K", 22.4, 52.8, 1435, 1080), ("Ka", 32.7, 39.6, 1472, 1080), ("Q", 40.3, 30.6, 2197, 2700),
+    ("V", 60.0, 21.0, 3141, 3600), ("W", 93.0, 13.2, 6560, 10800),
+]:
+    x = ghz / 56.79
+    galaxy = synchrotron * (ghz / 30) ** -3.05 + dust * (ghz / 100) ** 1.5
+    sky = hp.alm2map(cmb, 64, fwhm=np.radians(fwhm / 60)) + galaxy * np.expm1(x) ** 2 / (x * x * np.exp(x))
+    sky += 1.03 * sigma0 * np.sqrt([[1], [2], [2]] / (hits * depth)) * np.random.randn(3, 49152)
+    hp.write_map(f"{band}.fits", np.vstack([sky / 1e3, hits * depth]), dtype=np.float32,
+                 column_names=["TEMPERATURE", "Q_POLARISATION", "U_POLARISATION", "N_OBS"],
+                 column_units=["mK", "mK", "mK", "counts"])
+"#;
+
+#[test]
+#[ignore = "needs SKYSIEVE_DATA and SKYSIEVE_PYTHON"]
+fn a_sky_from_outside_the_simulator_has_no_b_modes_either() {
+    let scratch = Scratch::new();
+    scratch.python(OUTSIDE_SKY);
+    let maps = BANDS.map(|band| format!("{band}.fits"));
+    let results = scratch.json(arguments("-o out --stokes qu --sims 20 --bin 30", &maps));
+    let [bb, errors] = ["BB", "BB_err"].map(|name| column(&results, "spectra", name));
+    let level = results["values"]["noise_level_P"].as_f64().unwrap();
+    println!(
+        "outside: BB {bb:.2?} ± {errors:.2?}, mean {:.1}σ, noise {level:.3}",
+        sigmas(&results, "BB")
+    );
+    assert!((level - 1.061).abs() < 0.03 && sigmas(&results, "BB").abs() < 2.0);
+    assert!(bb.iter().zip(errors).all(|(bb, error)| bb.abs() < 3.0 * error));
+    scratch.python(
+        "import healpy as hp, numpy as np\n\
+         q, u, p, angle = hp.read_map('out/synchrotron.fits', field=None)\n\
+         assert np.allclose(q + 1j * u, p * np.exp(2j * angle), atol=1e-3)",
+    );
 }

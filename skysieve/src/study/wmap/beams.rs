@@ -1,8 +1,10 @@
 //! The beams of the bands' maps.
 
-use sky::harmonics::{Beam, Spin};
-use sky::{Band, Map};
+use sky::harmonics::{Alm, Beam, Spin, Transform};
+use sky::mask::Mask;
+use sky::{Band, Map, Stokes};
 
+use super::modes::{Modes, stokes_of, sum};
 use crate::Result;
 
 /// The beam of the release's smoothed maps, and of `wmap-t`.
@@ -75,16 +77,24 @@ impl BandBeam {
     }
 }
 
-/// Whether two bands' maps, in RING order, were smoothed. Their difference is mostly noise, and
-/// white noise differs as much between neighbours as between pixels further apart.
-pub fn look_smoothed(first: &Map, second: &Map) -> bool {
-    let Some(((_, a), (_, b))) = first.planes().zip(second.planes()).last() else { return false };
-    let median_step = |apart: usize| {
-        let step = |at: usize| (a[at] - b[at] - a[at + apart] + b[at + apart]).abs();
-        let steps = (0..a.len() - apart).step_by(7).map(step);
-        let mut steps: Vec<_> = steps.filter(|step| step.is_normal()).collect();
-        let middle = steps.len() / 2;
-        (middle > 0).then(|| *steps.select_nth_unstable_by(middle, f32::total_cmp).1)
-    };
-    median_step(1).zip(median_step(2)).is_some_and(|(near, far)| near < 0.88 * far)
+/// Whether two bands' maps, in RING order, were smoothed to 1°. Away from the Galaxy their
+/// difference is mostly noise, whose spectrum is level unless they were.
+pub fn look_smoothed(first: &Map, second: &Map) -> Result<bool> {
+    let nside = first.nside();
+    // In coarser pixels a 1° beam hardly tilts the spectrum.
+    if nside.get() < 64 {
+        return Ok(false);
+    }
+    let spin = if first.plane(Stokes::T).is_some() { Spin::Zero } else { Spin::Two };
+    let mut difference = sum(stokes_of(spin), [(1.0, first), (-1.0, second)])?;
+    let mask = Mask::latitude_cut(first.grid(), 30.0)?;
+    difference.blank(&mask.values().iter().map(|&kept| kept == 0.0).collect::<Vec<_>>());
+    let lmax = (5 * nside.get() / 2).min(300);
+    let modes = Modes::of(&difference, &Transform::new(nside, lmax));
+    let Some(power) = modes.0.iter().flatten().next().map(Alm::spectrum) else { return Ok(false) };
+    let (low, high, reach) = (6 * lmax / 10, 9 * lmax / 10, lmax / 10);
+    let around = |ell: usize| power[ell - reach..=ell + reach].iter().sum::<f64>();
+    // The ratio of the beam's amplitudes lies halfway between that of its powers and 1.
+    let degree = Profile::gaussian(DEGREE)?;
+    Ok(around(high) / around(low) < degree.at(high, spin) / degree.at(low, spin))
 }

@@ -45,6 +45,12 @@ impl<'a> Files<'a> {
             if let Some(frame) = file.frame()?.filter(|&frame| frame != Frame::Galactic) {
                 return refusal(format!("is in the {frame} frame; rotate it to Galactic"));
             }
+            let name = file.path().file_name().unwrap_or_default().to_string_lossy();
+            if name.to_lowercase().contains("forered") && !shared.trust_inputs {
+                return refusal(
+                    "has had its foregrounds removed; give the band's plain map".into(),
+                );
+            }
             if file.nside() != nside {
                 let (own, other) = (file.nside(), opened[0].path().display());
                 return refusal(format!(
@@ -85,7 +91,7 @@ impl<'a> Files<'a> {
         }
         let mut assumed = None;
         if first.iter().any(|path| stated(path).is_none()) {
-            let smoothed = look_smoothed(&self.read(first, 3)?, &self.read(first, 4)?);
+            let smoothed = look_smoothed(&self.read(first, 3)?, &self.read(first, 4)?)?;
             assumed = smoothed.then_some(DEGREE);
             progress.note(match assumed {
                 Some(_) => "no beam is stated, and the noise is smooth; taken as 60′",

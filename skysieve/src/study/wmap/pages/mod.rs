@@ -11,7 +11,8 @@ use crate::plot::Plot;
 use crate::study::Provenance;
 use crate::table::Table;
 
-/// Plots of polarization end here; further up, noise would flatten all else.
+/// Plots end here; further up, noise would flatten all else.
+const TEMPERATURE_LMAX: f64 = 700.0;
 const POLARIZATION_LMAX: f64 = 190.0;
 
 pub struct Pages<'a> {
@@ -45,7 +46,7 @@ impl<'a> Pages<'a> {
 
     /// How many bins a panel of this spectrum shows.
     fn shown(&self, name: &str) -> usize {
-        let last = if name == "TT" { f64::INFINITY } else { POLARIZATION_LMAX };
+        let last = if name == "TT" { TEMPERATURE_LMAX } else { POLARIZATION_LMAX };
         self.ell.partition_point(|&ell| ell < last).max(1)
     }
 

@@ -23,24 +23,27 @@ impl Pages<'_> {
         report.value("mean_range", vec![first, last]);
 
         if let Some(tt) = self.get(NETWORK, Pair::TT) {
-            let bins = (0..self.ell.len()).filter(|&bin| tt.values[bin].is_finite());
+            let bins = (0..self.shown("TT")).filter(|&bin| tt.values[bin].is_finite());
             if let Some(bin) = bins.max_by(|&a, &b| tt.values[a].total_cmp(&tt.values[b])) {
                 let (value, error, ell) = (tt.values[bin], tt.errors()[bin], self.ell[bin]);
-                report.finding(format!("TT is highest at ℓ = {ell}: {value:.0} ± {error:.0} µK²."));
+                let end = survey.plan.bins.edges()[self.shown("TT")] - 1.0;
+                report.finding(format!(
+                    "Up to ℓ = {end}, TT is highest at ℓ = {ell}: {value:.0} ± {error:.0} µK²."
+                ));
             }
         }
         for pair in [Pair::EE, Pair::BB] {
             let Some(spectrum) = self.get(NETWORK, pair) else { continue };
             let (mean, error) = spectrum.mean(&self.weights);
             let sigmas = mean / error;
-            let verdict = match sigmas.abs() {
-                size if size < DEPARTURE => format!("consistent with zero ({sigmas:.1}σ)"),
-                size if size.is_finite() => format!("{sigmas:.1}σ from zero"),
-                _ => "without an error, for bins of one multipole have no scatter".into(),
+            let rest = match sigmas.abs() {
+                size if size < DEPARTURE => {
+                    format!("± {error:.2} µK², consistent with zero ({size:.1}σ)")
+                }
+                size if size.is_finite() => format!("± {error:.2} µK², {size:.1}σ from zero"),
+                _ => "µK²; bins of one multipole have no scatter to give an error".into(),
             };
-            report.finding(format!(
-                "{pair} over ℓ = {first} to {last} is {mean:.2} ± {error:.2} µK², {verdict}."
-            ));
+            report.finding(format!("{pair} over ℓ = {first} to {last} is {mean:.2} {rest}."));
             report.value(&format!("{pair}_mean"), json!({ "value": mean, "error": error }));
         }
         let levels = [("T", "T"), ("P", "Q and U")].iter().zip(self.estimates.noise_levels);
