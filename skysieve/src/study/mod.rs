@@ -23,6 +23,7 @@ pub mod quijote;
 mod report;
 mod results;
 mod splits;
+mod statistics;
 mod store;
 pub mod wmap;
 

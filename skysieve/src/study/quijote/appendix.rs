@@ -13,13 +13,13 @@ use super::patch::{Observation, centred};
 use super::places::{self, Fitted, Place, in_order};
 use super::simulation::Simulation;
 use super::skies::Long;
-use super::statistics::{mean, median, standard_deviation};
 use super::survey::Survey;
 use super::tables::name;
 use super::{COARSEST, Quijote};
 use crate::plot::{Figure, Plot};
 use crate::regions::SITES;
 use crate::study::Report;
+use crate::study::statistics::{mean, median, standard_deviation};
 use crate::table::{Cell, Table};
 use crate::{Progress, Result, Silent};
 

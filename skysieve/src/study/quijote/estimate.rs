@@ -6,8 +6,8 @@ use sky::flat::{ASSUMED_SLOPE, Fitter, Measured, PolarizedFit, PowerLaw};
 use super::field::{Field, Method, PAIRS};
 use super::response::Response;
 use super::simulation::Simulation;
-use super::statistics::{half_width, mean, median, standard_deviation};
 use crate::Result;
+use crate::study::statistics::{half_width, mean, median, standard_deviation};
 
 /// The quantities, in the order of Table 2 and of every list of five here.
 pub const QUANTITIES: [&str; 5] = ["A_EE", "A_BB", "alpha_EE", "alpha_BB", "ratio"];

@@ -14,9 +14,9 @@ use sky::units::cmb_per_rj;
 use super::noise::{Levels, Noise};
 use super::patch::{Observation, centred, mixed};
 use super::skies::{Long, Skies, Spectrum, Unevenness};
-use super::statistics::{mean, standard_deviation};
 use super::{BANDS, Tools};
 use crate::clean::{Cut, PatchCleaner};
+use crate::study::statistics::{mean, standard_deviation};
 use crate::{Error, Result};
 
 /// EE and BB, in the order of every list of two here.

@@ -10,8 +10,8 @@ use sky::{Frame, Grid, Nside, Ordering, Stokes};
 use super::estimate::{Calibration, DETECTION, Estimate, RATIO};
 use super::field::Method;
 use super::places::{Fitted, Place, in_order};
-use super::statistics::mean;
 use crate::Result;
+use crate::study::statistics::mean;
 
 /// A patch whose centre is within this many degrees of the Galactic plane holds it.
 const PLANE_DEGREES: f64 = 15.0;

@@ -16,7 +16,6 @@ mod report;
 mod response;
 mod simulation;
 mod skies;
-mod statistics;
 mod survey;
 mod tables;
 

@@ -10,8 +10,8 @@ use sky::patch::Cutter;
 use sky::simulate::Stream;
 
 use super::patch::{Observation, tapered};
-use super::statistics::mean;
 use super::{BANDS, Tools};
+use crate::study::statistics::mean;
 use crate::{Error, Result};
 
 /// The edges of the shells in which the halves' difference is measured.

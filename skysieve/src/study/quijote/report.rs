@@ -7,13 +7,13 @@ use super::estimate::{CALIBRATION, DETECTION, Estimate, QUANTITIES, SLOPE_DOUBT}
 use super::field::Method;
 use super::means::{Footprints, Group, groups};
 use super::places::Fitted;
-use super::statistics::mean;
 use super::tables::{self, map_error, number};
 use super::{QUICK_SIMULATIONS, Quijote, appendix, figures};
 use crate::clean::{self, BandMap, Input};
 use crate::output::StagedFolder;
 use crate::regions::{Job, rounded};
 use crate::study::Report;
+use crate::study::statistics::mean;
 use crate::{Progress, Result, Silent};
 
 pub const OUTPUTS: &[&str] = &[

@@ -7,8 +7,8 @@ use super::field::Method;
 use super::means::{Group, Mean};
 use super::places::{Fitted, Place};
 
-use super::statistics::mean;
 use crate::regions::{Regions, Row, rounded};
+use crate::study::statistics::mean;
 use crate::table::{Cell, Table};
 
 const OUTSIDE: &str = "outside the survey";

@@ -6,7 +6,7 @@ use sky::harmonics::{Alm, Spin};
 use sky::simulate::{Stream, cmb_spectrum};
 use sky::spectra::Pair;
 
-use super::estimate::{Estimates, Spectrum, average, deviation};
+use super::estimate::{Estimates, Spectrum, average};
 use super::modes::{Modes, mean, product, slot, spin_of, stokes_of, sum};
 use super::separators::Separator;
 use super::spectrometer::{CROSSED, key};
@@ -14,6 +14,7 @@ use super::survey::Splits;
 use super::{Draw, Planes, Wmap};
 use crate::Result;
 use crate::study::Values;
+use crate::study::statistics::standard_deviation;
 
 pub const TRUTH: &str = "truth";
 const NULL: &str = "null";
@@ -35,7 +36,8 @@ impl NoiseCheck {
         let (data, usual) = (null_power(data, spin), average(powers.iter().map(Vec::as_slice)));
         let level = noise_level(&data, &usual);
         let spread = |of: &dyn Fn(&Vec<f64>) -> f64| {
-            deviation(&powers.iter().map(of).collect::<Vec<_>>()) * mean_inflation(powers.len())
+            standard_deviation(&powers.iter().map(of).collect::<Vec<_>>())
+                * mean_inflation(powers.len())
         };
         let ratios = data.iter().zip(&usual).map(|(data, usual)| data / (level * usual)).collect();
         let errors = (0..usual.len()).map(|bin| spread(&|power| power[bin] / usual[bin]));

@@ -86,10 +86,3 @@ pub fn average<'a>(lists: impl ExactSizeIterator<Item = &'a [f64]>) -> Vec<f64> 
     }
     mean
 }
-
-/// The standard deviation of two or more values.
-pub fn deviation(values: &[f64]) -> f64 {
-    let count = values.len() as f64;
-    let mean = values.iter().sum::<f64>() / count;
-    (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt()
-}

@@ -6,12 +6,13 @@ use sky::harmonics::{Spin, pixel_window};
 use sky::spectra::{Pair, dl_per_cl};
 
 use super::Wmap;
-use super::estimate::{Estimates, Spectrum, average, deviation};
+use super::estimate::{Estimates, Spectrum, average};
 use super::modes::{product, slot, spin_of, stokes_of, sum};
 use super::separators::Separator;
 use super::spectrometer::{CROSSED, key};
 use crate::Result;
 use crate::study::Values;
+use crate::study::statistics::standard_deviation;
 
 /// The step by which a band is moved to find a network's response to it, in µK.
 const STEP_UK: f32 = 20.0;
@@ -78,7 +79,7 @@ impl Wmap {
                 let left = ells.clone().map(|ell| dl(data[ell] - factor * noise[ell], ell));
                 let left: Vec<_> = left.collect();
                 spectrum.values.push(left.iter().sum::<f64>() / count);
-                spectrum.scatter.push(deviation(&left) / count.sqrt());
+                spectrum.scatter.push(standard_deviation(&left) / count.sqrt());
                 spectrum
                     .noise
                     .push(ells.map(|ell| dl(factor * noise[ell], ell)).sum::<f64>() / count);
