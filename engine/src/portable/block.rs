@@ -1,6 +1,8 @@
 //! A per-pixel model on a block of pixels, one channel at a time so that its constants stay in
 //! registers. A tensor is `[group][pair][lane]`, where a group is four pixels.
 
+use core::{array::from_fn, hint::cold_path};
+
 use bytemuck::{cast, cast_slice_mut};
 
 use super::floats::{Input, Output};
@@ -8,7 +10,7 @@ use super::rings::{Rings, open};
 use super::{Fed, LANES, Pair, Quad, tile};
 use crate::Model;
 use crate::arithmetic::{MISSING, exponent, half, in_range, magnitude, rescale, shrink};
-use crate::format::{Activation, Conv, Entry, Layer, Op};
+use crate::format::{Activation, Conv, Entry, Layer, Network, Op};
 use crate::overflow::Run;
 
 /// Longer blocks would gain nothing.
@@ -16,9 +18,19 @@ const MAX_GROUPS: usize = 32;
 /// A pixel's mark holds its exponent, and this bit once it is out of range.
 const BAD: u32 = 1 << 31;
 
-/// The arena for one pixel: its tensors, its sum and its mark.
-pub(super) fn pixel_words(rings: &Rings) -> usize {
+/// The quads that a block needs once: one group's channels before they are rounded.
+fn fixed_quads(model: &Model) -> usize {
+    model.network().entry.offset.len()
+}
+
+/// The quads that each group needs: its tensors, its sums and its marks.
+fn group_quads(rings: &Rings) -> usize {
     rings.words() + 2
+}
+
+/// The least arena, in pairs.
+pub(super) fn words(model: &Model, rings: &Rings) -> usize {
+    LANES * (fixed_quads(model) + group_quads(rings))
 }
 
 /// Runs as many pixels as both ends hold, in blocks as long as the arena allows.
@@ -30,7 +42,8 @@ pub(super) fn run(
     mut output: Output,
 ) -> Fed {
     let arena: &mut [Quad] = arena.as_chunks_mut().0;
-    let length = LANES * (arena.len() / pixel_words(rings).max(1)).clamp(1, MAX_GROUPS);
+    let (scaled, arena) = arena.split_at_mut_checked(fixed_quads(model)).unwrap_or_default();
+    let length = LANES * (arena.len() / group_quads(rings).max(1)).clamp(1, MAX_GROUPS);
     let pixels = input.pixels.min(output.pixels);
     let (mut done, mut missing) = (0, 0);
     while done < pixels {
@@ -38,7 +51,8 @@ pub(super) fn run(
         let groups = count.div_ceil(LANES);
         let (marks, rest) = arena.split_at_mut_checked(groups).unwrap_or_default();
         let (sums, tensors) = rest.split_at_mut_checked(groups).unwrap_or_default();
-        let mut block = Block { model, rings, marks, sums: cast_slice_mut(sums) };
+        let (sums, scaled) = (cast_slice_mut(sums), cast_slice_mut(scaled));
+        let mut block = Block { model, rings, marks, sums, scaled };
         missing += block.run(tensors, input.part(done, count), output.part(done, count));
         done += count;
     }
@@ -55,14 +69,20 @@ pub(super) struct Channel<'a> {
 }
 
 impl Channel<'_> {
-    /// Group by group, the channel's values in the even places of an array.
+    /// One group's values, in the even places of an array.
     #[inline(always)]
-    pub fn groups(&mut self) -> impl Iterator<Item = &mut [i16; 2 * LANES - 1]> {
+    pub fn group(&mut self, group: usize) -> Option<&mut [i16; 2 * LANES - 1]> {
         let values: &mut [i16] = cast_slice_mut(self.quads);
-        let first = self.index / 2 * 2 * LANES + self.index % 2;
-        let groups = values.get_mut(first..).unwrap_or_default();
-        groups.chunks_mut((self.pairs * 2 * LANES).max(1)).map_while(<[i16]>::first_chunk_mut)
+        values
+            .get_mut(group * self.pairs * 2 * LANES + first_value(self.index)..)?
+            .first_chunk_mut()
     }
+}
+
+/// Where the first lane of `channel` lies among the 16-bit values of a group.
+#[inline(always)]
+fn first_value(channel: usize) -> usize {
+    channel / 2 * 2 * LANES + channel % 2
 }
 
 struct Block<'a> {
@@ -71,6 +91,8 @@ struct Block<'a> {
     marks: &'a mut [[u32; LANES]],
     /// One channel of a layer, before its shift and activation.
     sums: &'a mut [[i32; LANES]],
+    /// The channels of tensor 0 for one group, before their exponent and rounding.
+    scaled: &'a mut [[f32; LANES]],
 }
 
 impl Block<'_> {
@@ -110,36 +132,33 @@ impl Block<'_> {
     #[inline(never)]
     fn enter(&mut self, input: Input, quads: &mut [Quad]) {
         let entry = &self.model.network().entry;
-        let (channels, pairs) = (entry.offset.len(), entry.offset.len().div_ceil(2));
+        let (inputs, pairs) = (entry.shape.channels.into(), entry.offset.len().div_ceil(2));
         self.marks.fill([0; LANES]);
-        let marks = self.marks.as_flattened_mut();
-        if entry.exponent {
-            for channel in 0..channels {
-                input.scaled(entry, channel, |pixel, scaled| {
-                    if let Some(peak) = marks.get_mut(pixel) {
-                        *peak = magnitude(scaled).max(*peak);
-                    }
-                });
+        let done = tile::enter(entry, input, quads);
+        for (group, marks) in self.marks.iter_mut().enumerate().skip(done) {
+            for (channel, scaled) in self.scaled.iter_mut().enumerate() {
+                let (first, terms) = if entry.mix { (0, inputs) } else { (channel, 1) };
+                let offsets = [entry.offset.at(channel); LANES];
+                *scaled = input.mix(offsets, group, first, entry.scale.row(channel, terms));
             }
-            marks.iter_mut().for_each(|mark| *mark = exponent(*mark));
-        }
-        for pair in 0..pairs {
-            let done = tile::enter_pair(entry, input, Channel { quads, pairs, index: 2 * pair });
-            let rest = input.part(done, input.pixels);
-            let values: &mut [i16] = cast_slice_mut(quads);
-            for channel in (2 * pair..channels).take(if rest.pixels > 0 { 2 } else { 0 }) {
-                rest.scaled(entry, channel, |pixel, scaled| {
-                    let (group, lane) = ((done + pixel) / LANES, (done + pixel) % LANES);
-                    let slot =
-                        values.get_mut(((group * pairs + pair) * LANES + lane) * 2 + channel % 2);
-                    if let (Some(slot), Some(mark)) = (slot, marks.get_mut(done + pixel)) {
-                        let value = Entry::quantize(scaled, *mark & !BAD);
+            let values: &mut [i16] =
+                cast_slice_mut(quads.get_mut(group * pairs..).unwrap_or_default());
+            for (lane, mark) in marks.iter_mut().enumerate() {
+                let scaled = self.scaled.iter().map(|scaled| scaled[lane]);
+                if entry.exponent {
+                    *mark = exponent(scaled.clone().map(magnitude).fold(0, u32::max));
+                }
+                let exponent = *mark;
+                for (channel, scaled) in scaled.enumerate() {
+                    let value = Entry::quantize(scaled, exponent);
+                    if let Some(slot) = values.get_mut(first_value(channel) + 2 * lane) {
                         *slot = value as i16;
-                        if !in_range(value) {
-                            *mark |= BAD;
-                        }
                     }
-                });
+                    if !in_range(value) {
+                        cold_path();
+                        *mark |= BAD;
+                    }
+                }
             }
         }
     }
@@ -179,8 +198,10 @@ impl Block<'_> {
         let start = half(conv.shift) + if shrinks { 0 } else { bias };
         tile::short_sums(self.sums, source, filter.bytes().as_chunks().0, start);
         if shrinks {
-            let sums = self.sums.as_flattened_mut().iter_mut();
-            sums.zip(self.marks.as_flattened()).for_each(|(sum, m)| *sum += shrink(bias, m & !BAD));
+            for (sums, marks) in self.sums.iter_mut().zip(&*self.marks) {
+                // A pixel that is out of range may get any bias that cannot overflow.
+                sums.iter_mut().zip(marks).for_each(|(sum, &mark)| *sum += shrink(bias, mark));
+            }
         }
         conv.shift
     }
@@ -235,13 +256,13 @@ impl Block<'_> {
 
     #[inline(always)]
     fn activate(&mut self, activation: Activation, shift: u8, mut channel: Channel) {
-        for ((sums, marks), values) in self.sums.iter().zip(&mut *self.marks).zip(channel.groups())
-        {
+        for (group, (sums, marks)) in self.sums.iter().zip(&mut *self.marks).enumerate() {
+            let Some(values) = channel.group(group) else { return };
             for lane in 0..LANES {
                 let (value, fits) = activation.apply(sums[lane].wrapping_shr(shift.into()));
                 values[2 * lane] = value;
                 if !fits {
-                    core::hint::cold_path();
+                    cold_path();
                     marks[lane] |= BAD;
                 }
             }
@@ -250,43 +271,40 @@ impl Block<'_> {
 
     #[inline(never)]
     fn leave(&mut self, quads: &mut [Quad], input: Input, output: &mut Output) {
-        let network = self.model.network();
-        let (exit, inputs) = (network.exit.clone(), usize::from(network.entry.shape.channels));
+        let Network { entry, exit, .. } = self.model.network();
         let pairs = exit.scale.len().div_ceil(2);
         for index in 0..exit.scale.len() {
-            let channel = Channel { quads, pairs, index };
-            if network.entry.exponent || !exit.bypass.is_empty() {
-                self.write(channel, output, |pixel, value, mark| {
-                    let scaled = exit.scaled(index, value, mark & !BAD);
-                    exit.bypassed(index, scaled, inputs, |c| input.get(pixel, c))
-                });
-            } else {
-                self.write(channel, output, |_, value, _| exit.scaled(index, value, 0));
+            let (channel, scaling) = (Channel { quads, pairs, index }, exit.channel(index));
+            let bypass = exit.bypass.row(index, entry.shape.channels.into());
+            let finite =
+                [i16::MIN, i16::MAX].iter().all(|&end| scaling.restore(end, 0).is_finite());
+            if finite && !entry.exponent && bypass.is_empty() {
+                self.write(channel, output, |_, values, _| values.map(|v| scaling.restore(v, 0)));
+                continue;
             }
+            self.write(channel, output, |group, values, marks| {
+                let scaled = from_fn(|lane| scaling.restore(values[lane], marks[lane] & !BAD));
+                let floats = input.mix(scaled, group, 0, bypass);
+                for (mark, _) in marks.iter_mut().zip(floats).filter(|(_, x)| !x.is_finite()) {
+                    *mark |= BAD;
+                }
+                floats
+            });
         }
     }
 
-    /// Writes the `float` of each pixel's number, value and mark.
-    #[inline(always)]
+    /// Writes the `floats` of each group's number, values and marks.
+    #[inline(never)]
     fn write(
         &mut self,
         mut channel: Channel,
         output: &mut Output,
-        float: impl Fn(usize, i16, u32) -> f32,
+        floats: impl Fn(usize, [i16; LANES], &mut [u32; LANES]) -> [f32; LANES],
     ) {
-        let index = channel.index;
-        for (group, (marks, values)) in self.marks.iter_mut().zip(channel.groups()).enumerate() {
-            for lane in 0..LANES {
-                let pixel = group * LANES + lane;
-                if pixel < output.pixels {
-                    let value = float(pixel, values[2 * lane], marks[lane]);
-                    output.set(pixel, index, value);
-                    if !value.is_finite() {
-                        core::hint::cold_path();
-                        marks[lane] |= BAD;
-                    }
-                }
-            }
+        let mut write = output.writer(channel.index);
+        for (group, marks) in self.marks.iter_mut().enumerate() {
+            let Some(values) = channel.group(group) else { return };
+            floats(group, from_fn(|lane| values[2 * lane]), marks).into_iter().for_each(&mut write);
         }
     }
 }

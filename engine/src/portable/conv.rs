@@ -4,12 +4,13 @@
 //! filter then runs over them. Rows of padding are left out. In a transposed convolution the four
 //! outputs lie a stride apart, so that they meet the same taps, and no inserted zero is multiplied.
 
+use super::floats::strided;
 use super::rings::Sources;
-use super::{LANES, Pair, Quad, tile};
+use super::{LANES, Pair, Quad, WeightPair, tile};
 use crate::Model;
-use crate::arithmetic::{rescale, shrink};
-use crate::format::{Conv, Layer, Network, Op};
-use crate::geometry::{Axis, clip};
+use crate::arithmetic::{half, shrink};
+use crate::format::{Activation, Conv, Layer, Network, Op};
+use crate::geometry::Axis;
 use crate::overflow::Run;
 
 /// The pairs that the gathered windows of any layer need.
@@ -63,33 +64,29 @@ impl Row<'_> {
     #[inline(never)]
     fn gather<'g>(&self, gathered: &'g mut [Quad], column: usize) -> Option<&'g [Quad]> {
         let ([down, across], size) = (self.conv.axes(), self.network.source(self.layer));
-        let (rows, tap) = (down.sources(self.row, size.height), self.tap_pairs());
-        let reach = across.reach(column);
-        let lane_step = if across.transposed { 1 } else { across.stride };
-        let line = reach.len() * tap;
-        let gathered = gathered.get_mut(..rows.len() * line)?;
-        if reach.start < 0 || reach.end + (LANES as i32 - 1) * lane_step > size.width.into() {
-            gathered.fill([0; LANES]);
-        }
+        let (rows, reach) = (down.sources(self.row, size.height), across.reach(column));
+        let (tap, step) = (self.tap_pairs(), if across.transposed { 1 } else { across.stride });
+        let gathered = gathered.get_mut(..rows.len() * reach.len() * tap)?;
+        // The first lane's columns for which all four lanes lie inside the source.
+        let inside = 0..reach.end.min(i32::from(size.width) - (LANES as i32 - 1) * step);
         let mut first_pair = 0;
         for &source in &self.layer.sources {
             let pairs = self.network.tensor(source.into()).paired_channels() / 2;
-            for (y, line) in rows.clone().zip(gathered.chunks_mut(line.max(1))) {
-                let row = self.sources.row(source, y);
-                for lane in 0..LANES {
-                    let start = reach.start + lane as i32 * lane_step;
-                    let columns = clip(start..start + reach.len() as i32, size.width);
-                    if columns.is_empty() {
-                        continue;
-                    }
-                    let from = row.get(columns.start * pairs..columns.end * pairs)?;
-                    let to = line.get_mut((columns.start as i32 - start) as usize * tap..)?;
+            let mut at = first_pair;
+            for y in rows.clone() {
+                let (row, mut x) = (self.sources.row(source, y), reach.start);
+                while x < reach.end {
                     // The pixels of a lone source follow each other without a gap.
-                    let (count, step) =
-                        if pairs == tap { (from.len(), to.len()) } else { (pairs, tap) };
-                    for (from, to) in from.chunks(count.max(1)).zip(to.chunks_mut(step.max(1))) {
-                        spread(from, to.get_mut(first_pair..)?, lane);
+                    let joined = pairs == tap && inside.contains(&x);
+                    let columns = if joined { (inside.end - x) as usize } else { 1 };
+                    let quads = gathered.get_mut(at..at + columns * pairs)?;
+                    if inside.contains(&x) {
+                        let first = row.get(x as usize * pairs..)?;
+                        tile::interleave(quads, first, step as usize * pairs);
+                    } else {
+                        interleave_edge(quads, row, x, step);
                     }
+                    (x, at) = (x + columns as i32, at + columns * tap);
                 }
             }
             first_pair += pairs;
@@ -98,37 +95,53 @@ impl Row<'_> {
     }
 
     /// Runs every filter over the gathered windows.
-    #[inline(never)]
     fn weigh(&self, gathered: &[Quad], column: usize, output: &mut [i16]) -> Option<bool> {
         let (conv, [down, across]) = (self.conv, self.conv.axes());
         let rows = down.sources(self.row, self.network.source(self.layer).height);
         let (reach, tap) = (across.reach(column), self.tap_pairs());
-        let (line, weights) = (across.kernel as usize * tap, conv.weights.bytes().as_chunks().0);
-        let first_line = down.tap(self.row, rows.start as i32).wrapping_mul(line);
-        let (pitch, period) = (self.layer.shape.paired_channels(), period(across));
-        let mut good = true;
-        for (channel, filter) in weights.chunks((down.kernel as usize * line).max(1)).enumerate() {
-            let mut sums = [i64::from(shrink(conv.bias.at(channel), self.exponent)); LANES];
-            if conv.transposed {
+        let line = across.kernel as usize * tap;
+        if conv.transposed {
+            return self.each_filter(column, output, |sums, filter| {
                 let mut taps = gathered.chunks(tap.max(1));
                 for y in rows.clone() {
                     let line = filter.get(down.tap(self.row, y as i32) * line..)?;
                     for x in reach.clone() {
                         let weights = line.get(across.tap(column, x) * tap..)?;
-                        tile::accumulate(&mut sums, taps.next()?, weights, self.run);
+                        tile::accumulate(sums, taps.next()?, weights, self.run);
                     }
                 }
-            } else if !gathered.is_empty() {
-                tile::accumulate(&mut sums, gathered, filter.get(first_line..)?, self.run);
+                Some(())
+            });
+        }
+        let first = if rows.is_empty() { 0 } else { down.tap(self.row, rows.start as i32) * line };
+        self.each_filter(column, output, |sums, filter| {
+            filter.get(first..).map(|weights| tile::accumulate(sums, gathered, weights, self.run))
+        })
+    }
+
+    /// Has `add` sum the products of each filter, and stores the results from `column` on.
+    #[inline(never)]
+    fn each_filter(
+        &self,
+        column: usize,
+        output: &mut [i16],
+        add: impl Fn(&mut [i64; LANES], &[WeightPair]) -> Option<()>,
+    ) -> Option<bool> {
+        let (conv, [down, across]) = (self.conv, self.conv.axes());
+        let (activation, shift, exponent) = (self.layer.activation, conv.shift, self.exponent);
+        let length = (down.kernel * across.kernel) as usize * self.tap_pairs();
+        let pitch = self.layer.shape.paired_channels();
+        let (mut filters, step) = (conv.weights.bytes().as_chunks().0, period(across) * pitch);
+        // Lanes past the end of the row have nowhere to go.
+        let (mut slots, mut good) = (output.get_mut(column * pitch..)?, true);
+        for &bias in conv.bias.bytes().as_chunks().0 {
+            let bias = shrink(i32::from_le_bytes(bias), exponent);
+            let mut sums = [i64::from(bias) + i64::from(half(shift)); LANES];
+            add(&mut sums, filters.split_off(..length)?)?;
+            if !tile::activate(activation, &sums, shift, slots, step) {
+                good &= activate(activation, &sums, shift, slots, step);
             }
-            for (lane, &sum) in sums.iter().enumerate() {
-                // Lanes past the end of the row have nowhere to go.
-                if let Some(slot) = output.get_mut((column + lane * period) * pitch + channel) {
-                    let (value, fits) = self.layer.activation.apply(rescale(sum, conv.shift));
-                    *slot = value;
-                    good &= fits;
-                }
-            }
+            slots = slots.get_mut(1..)?;
         }
         Some(good)
     }
@@ -138,8 +151,36 @@ impl Row<'_> {
     }
 }
 
-/// Copies `pairs` into one lane.
-#[inline(always)]
-fn spread(pairs: &[Pair], quads: &mut [Quad], lane: usize) {
-    quads.iter_mut().zip(pairs).for_each(|(quad, &pair)| quad[lane % LANES] = pair);
+/// Fills the first lane of `quads` with pixel `x` of a `row`, and each other with the pixel `step`
+/// further on. A lane that lies in the padding gets zeros.
+#[inline(never)]
+fn interleave_edge(quads: &mut [Quad], row: &[Pair], x: i32, step: i32) {
+    for lane in 0..LANES {
+        let start = (x + lane as i32 * step) * quads.len() as i32;
+        match row.get(start as usize..) {
+            Some(pairs @ [_, ..]) => quads.iter_mut().zip(pairs).for_each(|(q, &p)| q[lane] = p),
+            _ => quads.iter_mut().for_each(|quad| quad[lane] = 0),
+        }
+    }
+}
+
+/// Stores the lanes that have a slot, `step` apart, and says whether they are in range. Their `sums`
+/// hold the rounding half already.
+#[inline(never)]
+fn activate(
+    activation: Activation,
+    sums: &[i64; LANES],
+    shift: u8,
+    slots: &mut [i16],
+    step: usize,
+) -> bool {
+    let mut good = true;
+    for (sum, at) in sums.iter().zip(strided(step)) {
+        let Some(slot) = slots.get_mut(at) else { break };
+        // Told that the shift is short, the compiler spares the other case.
+        let (value, fits) = activation.apply((sum >> (shift % 32)) as i32);
+        *slot = value;
+        good &= fits;
+    }
+    good
 }

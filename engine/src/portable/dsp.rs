@@ -1,5 +1,5 @@
-//! The innermost loops for a Cortex-M with the DSP extension and floating point. Each gives the bits of its namesake
-//! in `plain.rs`.
+//! The innermost loops for a Cortex-M with the DSP extension and floating point. Each gives the
+//! bits of its namesake in `plain.rs`.
 //!
 //! One `ldm` fetches a pair for several lanes, and one `ldr`, which may be unaligned, the weights
 //! for all four. The loops use every register, so they save r6 and r7, which `asm!` cannot name.
@@ -9,9 +9,9 @@ use core::arch::asm;
 
 use super::block::Channel;
 use super::floats::Input;
-use super::{LANES, Quad, WeightPair};
+use super::{LANES, Pair, Quad, WeightPair};
 use crate::arithmetic::{LIMIT, TANH};
-use crate::format::Entry;
+use crate::format::{Activation, Entry};
 use crate::overflow::Run;
 
 /// The most pairs that [`short_sums`] takes.
@@ -30,71 +30,49 @@ macro_rules! all_registers {
     };
 }
 
-/// Three pairs into the sums in r4 to r11, through the three registers that are left for values.
-macro_rules! three_pairs {
-    () => {
-        "ldm r0!, {{r2, r3, r12}}
-        ldr lr, [r1], #4
-        smlald r4, r5, r2, lr
-        smlald r6, r7, r3, lr
-        smlald r8, r9, r12, lr
-        ldm r0!, {{r2, r3, r12}}
-        smlald r10, r11, r2, lr
-        ldr lr, [r1], #4
-        smlald r4, r5, r3, lr
-        smlald r6, r7, r12, lr
-        ldm r0!, {{r2, r3, r12}}
-        smlald r8, r9, r2, lr
-        smlald r10, r11, r3, lr
-        ldr lr, [r1], #4
-        smlald r4, r5, r12, lr
-        ldm r0!, {{r2, r3, r12}}
-        smlald r6, r7, r2, lr
-        smlald r8, r9, r3, lr
-        smlald r10, r11, r12, lr"
-    };
+#[inline(always)]
+pub(super) fn interleave(quads: &mut [Quad], pairs: &[Pair], step: usize) {
+    if quads.is_empty() || step.saturating_mul(LANES - 1).saturating_add(quads.len()) > pairs.len()
+    {
+        return;
+    }
+    // SAFETY: it writes `quads`, and reads as many pairs for each lane, which has been checked.
+    unsafe {
+        asm!(
+            "2:",
+            "ldr r9, [{from}, {step}, lsl #2]",
+            "ldr r10, [{from}, {step}, lsl #3]",
+            "ldr r11, [{from}, {three_steps}, lsl #2]",
+            "ldr r8, [{from}], #4",
+            "stm {to}!, {{r8-r11}}",
+            "subs {count}, #1",
+            "bne 2b",
+            from = inout(reg) pairs.as_ptr() => _, to = inout(reg) quads.as_mut_ptr() => _,
+            count = inout(reg) quads.len() => _, step = in(reg) step, three_steps = in(reg) 3 * step,
+            out("r8") _, out("r9") _, out("r10") _, out("r11") _,
+            options(nostack),
+        );
+    }
 }
 
 /// `smlald` sums in 64 bits at the price of `smlad`, so the safe run does not matter.
+///
+/// The sums fill r4 to r11, which leaves three registers for values, so a step takes three pairs.
+/// Spare pairs go first. The unrolled loop is then entered as far in as makes its steps come out even.
 #[inline(never)]
 pub(super) fn accumulate(sums: &mut [i64; LANES], quads: &[Quad], weights: &[WeightPair], _: Run) {
+    const STEPS: usize = 16;
+    const STEP_BYTES: usize = 19 * 4;
     let pairs = quads.len().min(weights.len());
-    // SAFETY: it reads `pairs` items of each slice, and writes only `sums`. r6, r7 and the stack
-    // pointer are restored.
+    let skip = (STEPS - pairs / 3 % STEPS) * STEP_BYTES;
+    // SAFETY: it reads `pairs` items of each slice, and writes only `sums`. The jump lands between
+    // steps, whose instructions all have four bytes. r6, r7 and the stack pointer are restored.
     unsafe {
-        all_registers!(
-            [quads.as_ptr(), weights.as_ptr(), pairs, sums.as_mut_ptr(), quads.as_ptr().add(pairs)],
-            "push {{r3, r4, r6, r7}}",
+        asm!(
+            "push {{r3-r7}}",
             "ldm r3, {{r4-r11}}",
-            // r2 counts the bytes of quads that are left.
-            "lsls r2, r2, #4",
-            "cmp r2, #12 * 16",
-            "blo 3f",
-            "sub r2, r2, #12 * 16",
-            "add r2, r0",
-            "str r2, [sp, #-8]!",
+            "cbz r2, 3f",
             "2:",
-            ".rept 4",
-            three_pairs!(),
-            ".endr",
-            "ldr r2, [sp]",
-            "cmp r0, r2",
-            "bls 2b",
-            "add sp, #8",
-            "b 4f",
-            "3:",
-            "cmp r2, #3 * 16",
-            "blo 5f",
-            "6:",
-            three_pairs!(),
-            "4:",
-            "ldr r2, [sp, #4]",
-            "subs r2, r2, r0",
-            "cmp r2, #3 * 16",
-            "bhs 6b",
-            "5:",
-            "cbz r2, 8f",
-            "7:",
             "ldr lr, [r1], #4",
             "ldm r0!, {{r3, r12}}",
             "smlald r4, r5, r3, lr",
@@ -102,14 +80,94 @@ pub(super) fn accumulate(sums: &mut [i64; LANES], quads: &[Quad], weights: &[Wei
             "ldm r0!, {{r3, r12}}",
             "smlald r8, r9, r3, lr",
             "smlald r10, r11, r12, lr",
-            "subs r2, #16",
-            "bne 7b",
-            "8:",
-            "ldr r3, [sp]",
+            "subs r2, #1",
+            "bne 2b",
+            "3:",
+            "ldr r2, [sp, #8]",
+            "add pc, r2", // counts from the instruction after the next
+            "nop",
+            "4:",
+            ".rept {steps}",
+            "ldm r0!, {{r2, r3, r12}}",
+            "ldr lr, [r1], #4",
+            "smlald r4, r5, r2, lr",
+            "smlald r6, r7, r3, lr",
+            "smlald r8, r9, r12, lr",
+            "ldm r0!, {{r2, r3, r12}}",
+            "smlald r10, r11, r2, lr",
+            "ldr lr, [r1], #4",
+            "smlald r4, r5, r3, lr",
+            "smlald r6, r7, r12, lr",
+            "ldm r0!, {{r2, r3, r12}}",
+            "smlald r8, r9, r2, lr",
+            "smlald r10, r11, r3, lr",
+            "ldr lr, [r1], #4",
+            "smlald r4, r5, r12, lr",
+            "ldm r0!, {{r2, r3, r12}}",
+            "smlald r6, r7, r2, lr",
+            "smlald r8, r9, r3, lr",
+            "smlald r10, r11, r12, lr",
+            ".endr",
+            "ldrd r3, r2, [sp]",
+            "cmp r0, r2",
+            "blo 4b",
             "stm r3, {{r4-r11}}",
-            "pop {{r3, r4, r6, r7}}",
+            "pop {{r3-r7}}",
+            steps = const STEPS,
+            inout("r0") quads.as_ptr() => _, inout("r1") weights.as_ptr() => _,
+            inout("r2") pairs % 3 => _, in("r3") sums.as_mut_ptr(),
+            in("r4") quads.as_ptr().add(pairs), in("r5") skip,
+            out("r8") _, out("r9") _, out("r10") _, out("r11") _, out("r12") _, out("lr") _,
         );
     }
+}
+
+/// Takes all but tanh, unless a lane has no slot or is out of range.
+#[inline(always)]
+pub(super) fn activate(
+    activation: Activation,
+    sums: &[i64; LANES],
+    shift: u8,
+    slots: &mut [i16],
+    step: usize,
+) -> bool {
+    let slope: i32 = match activation {
+        Activation::Linear => 1 << 15,
+        Activation::LeakyRelu(slope) => slope.into(),
+        Activation::Tanh => return false,
+    };
+    if step.saturating_mul(LANES - 1) >= slots.len() {
+        return false;
+    }
+    let last: u32;
+    // SAFETY: it reads `sums`, and writes the four slots that have been checked.
+    unsafe {
+        asm!(
+            ".irp lane, 0, 1, 2, 3",
+            "ldrd {value}, {other}, [{sums}, #8 * \\lane]",
+            "lsr {value}, {shift}",
+            "mla {value}, {other}, {carry}, {value}",
+            "add {other}, {value}, {limit}",
+            "cmp {other}, {limit}, lsl #1",
+            "bhi 2f",
+            "mla {other}, {value}, {slope}, {half}",
+            "cmp {value}, {other}, asr #15",
+            "it lt",
+            "asrlt {value}, {other}, #15",
+            "strh {value}, [{slot}]",
+            "add {slot}, {slot}, {step}, lsl #1",
+            ".endr",
+            "movs {other}, #0",
+            "2:",
+            value = out(reg) _, other = out(reg) last, slot = inout(reg) slots.as_mut_ptr() => _,
+            sums = in(reg) sums, step = in(reg) step, shift = in(reg) u32::from(shift),
+            // Multiplying by it moves the high word into place.
+            carry = in(reg) (1u64 << 32 >> (shift % 32)) as u32,
+            limit = in(reg) LIMIT, slope = in(reg) slope, half = in(reg) 1 << 14,
+            options(nostack),
+        );
+    }
+    last == 0
 }
 
 #[inline(always)]
@@ -243,46 +301,59 @@ pub(super) fn tanh(sums: &[[i32; LANES]], shift: u8, mut channel: Channel) {
 }
 
 /// Takes the whole groups of a plain entry, unless any value in them is out of range.
-#[inline(never)]
-pub(super) fn enter_pair(entry: &Entry, input: Input, mut channel: Channel) -> usize {
+pub(super) fn enter(entry: &Entry, input: Input, quads: &mut [Quad]) -> usize {
+    let (channels, pairs) = (entry.scale.len(), entry.scale.len() / 2);
+    let plain = !entry.mix && !entry.exponent && input.channel_step == 1 && channels % 2 == 0;
+    let enter = |pair| enter_pair(entry, input, Channel { quads, pairs, index: 2 * pair });
+    if plain && (0..pairs).all(enter) { input.pixels / LANES } else { 0 }
+}
+
+/// The next pixel's two floats, onto their offsets and into a pair. `vmla` rounds its product.
+macro_rules! lane {
+    ($pair:literal, $first:literal, $second:literal) => {
+        concat!(
+            "vldm r0, {{s0, s1}}\n add r0, r1\n",
+            concat!("vmla.f32 ", $first, ", s0, s2\n vmla.f32 ", $second, ", s1, s3\n"),
+            concat!("vmul.f32 s0, ", $first, ", s4\n vmul.f32 s0, ", $second, ", s4\n"),
+            concat!("vcvtr.s32.f32 s0, ", $first, "\n vcvtr.s32.f32 s1, ", $second, "\n"),
+            concat!("vmov ", $pair, ", r12, s0, s1\n"),
+            concat!("pkhbt ", $pair, ", ", $pair, ", r12, lsl #16"),
+        )
+    };
+}
+
+/// Fills an even `channel` and the next, and says whether that succeeded.
+#[inline(always)]
+fn enter_pair(entry: &Entry, input: Input, mut channel: Channel) -> bool {
     let (groups, index) = (input.pixels / LANES, channel.index);
-    let Some((values, step)) = channel.reach(groups) else { return 0 };
+    let Some((values, step)) = channel.reach(groups) else { return false };
     let last = (groups * LANES - 1) * input.pixel_step + index + 1;
-    let plain = !entry.mix && !entry.exponent && input.channel_step == 1;
-    if !plain || index % 2 != 0 || index + 1 >= entry.scale.len() || last >= input.values.len() {
-        return 0;
+    if index % 2 != 0 || last >= input.values.len() {
+        return false;
     }
     /// A product with this overflows unless the other factor rounds to a value in range.
     const TRIPWIRE: f32 = f32::MAX / LIMIT as f32;
     /// The sticky flags for an overflow, and for converting what is not finite.
     const FLAGS: usize = 0b101;
-    let (scale, offset) = (entry.scale, entry.offset);
-    let constants =
-        [scale.at(index), scale.at(index + 1), offset.at(index), offset.at(index + 1), TRIPWIRE];
+    let [scales, offsets] =
+        [entry.scale, entry.offset].map(|all| [all.at(index), all.at(index + 1)]);
+    let constants = [offsets, offsets, offsets, offsets, scales, [TRIPWIRE; 2]];
     let flags: usize;
-    // SAFETY: it reads floats up to `last`, and writes whole pairs in the groups that `reach` has
-    // checked. Of the floating-point status it changes only flags.
+    // SAFETY: it reads `constants` and floats up to `last`, and writes whole pairs in the groups that
+    // `reach` has checked. Of the floating-point status it changes only flags.
     unsafe {
         asm!(
-            "vldm r12, {{s2-s6}}",
+            "add r12, r5, #32",
+            "vldm r12, {{s2-s4}}",
             "vmrs r12, fpscr",
             "bic r12, #{flags}",
             "vmsr fpscr, r12",
             "2:",
-            ".irp pair, r8, r9, r10, r11",
-            "vldm r0, {{s0, s1}}",
-            "add r0, r1",
-            "vmul.f32 s0, s0, s2",
-            "vmul.f32 s1, s1, s3",
-            "vadd.f32 s0, s0, s4",
-            "vadd.f32 s1, s1, s5",
-            "vmul.f32 s7, s0, s6",
-            "vmul.f32 s7, s1, s6",
-            "vcvtr.s32.f32 s0, s0",
-            "vcvtr.s32.f32 s1, s1",
-            "vmov \\pair, r12, s0, s1",
-            "pkhbt \\pair, \\pair, r12, lsl #16",
-            ".endr",
+            "vldm r5, {{s8-s15}}",
+            lane!("r8", "s8", "s9"),
+            lane!("r9", "s10", "s11"),
+            lane!("r10", "s12", "s13"),
+            lane!("r11", "s14", "s15"),
             "stm r2, {{r8-r11}}",
             "add r2, r3",
             "subs r4, #1",
@@ -292,11 +363,11 @@ pub(super) fn enter_pair(entry: &Entry, input: Input, mut channel: Channel) -> u
             inout("r0") input.values.as_ptr().add(index) => _,
             in("r1") input.pixel_step * size_of::<f32>(),
             inout("r2") values => _, in("r3") step, inout("r4") groups => _,
+            in("r5") constants.as_ptr(), out("r12") flags,
             out("r8") _, out("r9") _, out("r10") _, out("r11") _,
-            inout("r12") constants.as_ptr().expose_provenance() => flags,
-            out("s0") _, out("s1") _, out("s2") _, out("s3") _,
-            out("s4") _, out("s5") _, out("s6") _, out("s7") _,
+            out("d0") _, out("d1") _, out("d2") _,
+            out("d4") _, out("d5") _, out("d6") _, out("d7") _,
         );
     }
-    if flags & FLAGS == 0 { groups * LANES } else { 0 }
+    flags & FLAGS == 0
 }

@@ -1,10 +1,10 @@
 //! The caller's pixels, in either layout.
 
-use core::ops::Deref;
+use core::ops::{Deref, Range};
 
+use super::LANES;
 use crate::RunError;
-use crate::arithmetic::MISSING;
-use crate::format::{Entry, Layout};
+use crate::format::{Layout, Numbers};
 
 /// Channel `c` of pixel `p` is `values[p·pixel_step + c·channel_step]`.
 #[derive(Clone, Copy, Debug)]
@@ -40,22 +40,49 @@ impl<Values: Deref<Target = [f32]>> Floats<Values> {
     fn index(&self, pixel: usize, channel: usize) -> usize {
         pixel * self.pixel_step + channel * self.channel_step
     }
+
+    /// From the first pixel's value in `channel` to the last one's.
+    #[inline(always)]
+    fn span(&self, channel: usize) -> Range<usize> {
+        let end = self.pixels.checked_sub(1).map_or(0, |last| self.index(last, channel) + 1);
+        self.index(0, channel)..end
+    }
 }
 
 impl Input<'_> {
+    /// Each pixel's value in one `channel`.
     #[inline(always)]
-    pub fn get(&self, pixel: usize, channel: usize) -> f32 {
-        self.values.get(self.index(pixel, channel)).copied().unwrap_or(MISSING)
+    pub fn channel(&self, channel: usize) -> impl Iterator<Item = f32> {
+        let values = self.values.get(self.span(channel)).unwrap_or_default();
+        strided(self.pixel_step).map_while(|at| values.get(at).copied())
     }
 
-    /// Shows `each` every pixel's number and its [`Entry::scaled`] value in one `channel`.
+    /// Adds to each lane's sum the products of `weights` with the channels from `first` on, left to
+    /// right, for the four pixels of a `group`. Lanes past the last pixel repeat it.
     #[inline(always)]
-    pub fn scaled(self, entry: &Entry, channel: usize, mut each: impl FnMut(usize, f32)) {
-        // A copy, which the compiler knows that `each` cannot change.
-        let entry = entry.clone();
-        for pixel in 0..self.pixels {
-            each(pixel, entry.scaled(channel, |c| self.get(pixel, c)));
+    pub fn mix(
+        &self,
+        mut sums: [f32; LANES],
+        group: usize,
+        first: usize,
+        weights: Numbers<f32>,
+    ) -> [f32; LANES] {
+        let last = self.pixels.saturating_sub(1);
+        let start = |lane: usize| self.index((group * LANES + lane).min(last), first);
+        // Of one length, so that one bounds check serves all.
+        let length = self.values.len().saturating_sub(start(LANES - 1));
+        let lane = |lane| self.values.get(start(lane)..)?.get(..length);
+        let (Some(a), Some(b), Some(c), Some(d)) = (lane(0), lane(1), lane(2), lane(3)) else {
+            return sums;
+        };
+        for (&weight, at) in weights.bytes().as_chunks().0.iter().zip(strided(self.channel_step)) {
+            let [Some(a), Some(b), Some(c), Some(d)] = [a, b, c, d].map(|lane| lane.get(at)) else {
+                break;
+            };
+            let weight = f32::from_le_bytes(weight);
+            sums.iter_mut().zip([a, b, c, d]).for_each(|(sum, value)| *sum += weight * value);
         }
+        sums
     }
 
     /// At most `count` pixels, from `first` on.
@@ -74,10 +101,29 @@ impl Output<'_> {
         }
     }
 
+    /// A function that writes the next pixel's value in one `channel`, if there is such a pixel.
+    #[inline(always)]
+    pub fn writer(&mut self, channel: usize) -> impl FnMut(f32) {
+        let (span, step, mut at) = (self.span(channel), self.pixel_step, 0);
+        let values = self.values.get_mut(span).unwrap_or_default();
+        move |value| {
+            if let Some(output) = values.get_mut(at) {
+                *output = value;
+            }
+            at += step;
+        }
+    }
+
     /// At most `count` pixels, from `first` on.
     pub fn part(&mut self, first: usize, count: usize) -> Output<'_> {
         let (start, pixels) = (self.index(first, 0), count.min(self.pixels - first));
         let values = self.values.get_mut(start..).unwrap_or_default();
         Floats { values, pixels, pixel_step: self.pixel_step, channel_step: self.channel_step }
     }
+}
+
+/// Zero and the multiples of `step`. It takes fewer instructions than `step_by`.
+#[inline(always)]
+pub(super) fn strided(step: usize) -> impl Iterator<Item = usize> {
+    core::iter::successors(Some(0), move |at: &usize| Some(at.wrapping_add(step)))
 }

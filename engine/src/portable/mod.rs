@@ -197,7 +197,7 @@ fn spare_words(model: &Model) -> usize {
 
 fn arena_bytes(model: &Model, rings: &Rings) -> usize {
     let working = if model.is_per_pixel() {
-        LANES * block::pixel_words(rings)
+        block::words(model, rings)
     } else {
         rings.words() + conv::gather_words(model)
     };

@@ -1,8 +1,10 @@
 //! A patch on its way through the rings.
 
+use core::hint::cold_path;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::floats::{Input, Output};
+use super::floats::{Input, Output, strided};
 use super::rings::{Sources, open};
 use super::{Fed, Stream, conv};
 use crate::arithmetic::{MISSING, exponent, in_range, magnitude};
@@ -33,7 +35,8 @@ impl Stream<'_> {
         let entry = &self.model.network().entry;
         let mut peak = self.progress.peak;
         for channel in 0..entry.offset.len() {
-            input.scaled(entry, channel, |_, scaled| peak = peak.max(magnitude(scaled)));
+            let scaling = entry.channel(channel);
+            input.channel(channel).for_each(|x| peak = peak.max(magnitude(scaling.apply(x))));
         }
         self.progress.peak = peak;
         self.progress.surveyed += input.pixels;
@@ -87,14 +90,18 @@ impl Stream<'_> {
             cast_slice_mut(open(self.arena, self.rings.place(0, self.rings.made(0))).1);
         let mut good = true;
         for channel in 0..entry.offset.len() {
-            let first = self.progress.entered * pitch + channel;
-            input.scaled(entry, channel, |pixel, scaled| {
-                let value = Entry::quantize(scaled, exponent);
-                good &= in_range(value);
-                if let Some(slot) = row.get_mut(first + pixel * pitch) {
+            let scaling = entry.channel(channel);
+            let slots = row.get_mut(self.progress.entered * pitch + channel..).unwrap_or_default();
+            for (input, at) in input.channel(channel).zip(strided(pitch)) {
+                let value = Entry::quantize(scaling.apply(input), exponent);
+                if let Some(slot) = slots.get_mut(at) {
                     *slot = value as i16;
                 }
-            });
+                if !in_range(value) {
+                    cold_path();
+                    good = false;
+                }
+            }
         }
         self.progress.out_of_range |= !good;
         self.progress.entered += input.pixels;
@@ -127,14 +134,18 @@ impl Stream<'_> {
         let (pitch, exponent) = (shape.paired_channels(), exponent(self.progress.peak));
         let row: &[i16] = cast_slice(open(self.arena, self.rings.place(network.layers.len(), 0)).1);
         let first = usize::from(shape.width) - self.progress.pending;
-        let mut good = true;
+        let (end, mut good) = (first + output.pixels, true);
         for channel in 0..shape.channels.into() {
-            for pixel in 0..output.pixels {
-                let value = row.get((first + pixel) * pitch + channel).copied().unwrap_or(0);
-                let value = network.exit.scaled(channel, value, exponent);
-                good &= value.is_finite();
-                // Processors differ in the bits of a NaN that they make.
-                output.set(pixel, channel, if value.is_finite() { value } else { MISSING });
+            let (scaling, mut write) = (network.exit.channel(channel), output.writer(channel));
+            let values = row.get(first * pitch + channel..end * pitch).unwrap_or_default();
+            for &value in strided(pitch).map_while(|at| values.get(at)) {
+                let mut value = scaling.restore(value, exponent);
+                if !value.is_finite() {
+                    cold_path();
+                    // Processors differ in the bits of a NaN that they make.
+                    (value, good) = (MISSING, false);
+                }
+                write(value);
             }
         }
         self.progress.out_of_range |= !good;

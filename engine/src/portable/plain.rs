@@ -4,9 +4,9 @@ use bytemuck::cast;
 
 use super::block::Channel;
 use super::floats::Input;
-use super::{LANES, Quad, WeightPair};
+use super::{LANES, Pair, Quad, WeightPair};
 use crate::arithmetic;
-use crate::format::Entry;
+use crate::format::{Activation, Entry};
 use crate::overflow::Run;
 
 /// The most pairs that [`short_sums`] takes.
@@ -22,6 +22,14 @@ fn dot(mut sums: [i32; LANES], quads: &[Quad], weights: &[WeightPair]) -> [i32; 
         }
     }
     sums
+}
+
+/// Fills the first lane of `quads` from `pairs`, and each other from `step` further on.
+pub(super) fn interleave(quads: &mut [Quad], pairs: &[Pair], step: usize) {
+    for lane in 0..LANES {
+        let pairs = pairs.get(lane * step..).unwrap_or_default();
+        quads.iter_mut().zip(pairs).for_each(|(quad, &pair)| quad[lane] = pair);
+    }
 }
 
 /// Adds to each lane's sum the products of its pairs with the first of `weights`.
@@ -42,6 +50,12 @@ pub(super) fn accumulate(
     }
 }
 
+/// Shifts, activates and stores four sums, `step` apart, if there is a quick way to, and says whether
+/// it did. Here there is none.
+pub(super) fn activate(_: Activation, _: &[i64; LANES], _: u8, _: &mut [i16], _: usize) -> bool {
+    false
+}
+
 /// Sets each group's sums to `start` plus its products with `weights`, which must fit in 32 bits.
 pub(super) fn short_sums(
     sums: &mut [[i32; LANES]],
@@ -56,15 +70,16 @@ pub(super) fn short_sums(
 
 /// Fills `channel` with the tanh of the shifted sums.
 pub(super) fn tanh(sums: &[[i32; LANES]], shift: u8, mut channel: Channel) {
-    for (sums, values) in sums.iter().zip(channel.groups()) {
+    for (group, sums) in sums.iter().enumerate() {
+        let Some(values) = channel.group(group) else { return };
         for lane in 0..LANES {
             values[2 * lane] = arithmetic::tanh(sums[lane].wrapping_shr(shift.into()));
         }
     }
 }
 
-/// Fills `channel` and the next of tensor 0 for as many of the first pixels as there is a quick way
-/// to, and counts them. Here there is none.
-pub(super) fn enter_pair(_: &Entry, _: Input, _: Channel) -> usize {
+/// Fills tensor 0 for as many of the first groups as there is a quick way to, and counts them. Here
+/// there is none.
+pub(super) fn enter(_: &Entry, _: Input, _: &mut [Quad]) -> usize {
     0
 }
