@@ -194,6 +194,8 @@ fn floats<T: Sample>(bytes: &[u8], stride: usize, out: &mut [T]) {
 
 /// The encoding, bytes per value and values per cell of a binary table's format.
 fn binary_cell(format: &str) -> Option<(Encoding, usize, usize)> {
+    // The parser drops a length in brackets too, but panics if that leaves nothing.
+    let format = format.split('(').next()?;
     let (repeat, kind) = parse_tform_binary(&format.to_ascii_uppercase()).ok()?;
     let encoding = match kind {
         BinaryColumnType::Bit => return Some((Encoding::Other, 1, repeat.div_ceil(8))),

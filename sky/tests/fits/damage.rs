@@ -35,6 +35,7 @@ fn each_kind_of_damage_is_named() {
         (with_card("NAXIS2", "-1"), "NAXIS2"),
         (with_card("NAXIS1", "40"), "NAXIS1"),
         (with_card("TFORM1", "'4é'"), "TFORM1"),
+        (with_card("TFORM1", "'(E'"), "TFORM1"),
         (with_card("TFORM1", "'18446744073709551615E'"), "NAXIS1"),
         (with_card("TFIELDS", "4000000000"), "TFORM3"),
         (with_card("NSIDE", "4"), "NSIDE = 4 needs 192"),
