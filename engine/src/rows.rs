@@ -20,8 +20,11 @@ pub(crate) fn fill<'a>(
         Op::Conv(_) => {}
         Op::Add { weights, shift } => {
             let weights = weights.bytes().as_chunks::<4>().0;
-            let pixels = source(0, row).chunks(pitch).zip(source(1, row).chunks(pitch));
-            for (output, (first, second)) in output.chunks_mut(pitch).zip(pixels) {
+            // Not `chunks`: zipped, they leave a division that the compiler thinks may panic.
+            let sources = [source(0, row), source(1, row)];
+            for start in (0..usize::from(size.width)).map(|column| column * pitch) {
+                let [first, second] = sources.map(|row| row.get(start..).unwrap_or_default());
+                let output = output.get_mut(start..).unwrap_or_default();
                 let terms = first.iter().zip(second).zip(weights);
                 for (output, ((&a, &b), &weights)) in output.iter_mut().zip(terms) {
                     let weights = i32::from_le_bytes(weights);

@@ -1,9 +1,9 @@
 //! Networks of a given form with seeded weights, scaled so that values neither die nor overflow.
 
+use engine::Kernel;
 use engine::format::{
     Activation, Conv, Entry, Exit, Layer, Layout, Network, Numbers, Op, SelfTest, Shape, Window,
 };
-use engine::{Engine, Kernel, Model};
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
@@ -148,24 +148,16 @@ impl Builder {
         let self_test = SelfTest { pixels: floats(&self.draw(7 * inputs, INPUT)), digest: 0 };
         let (card, layers) = ("name = \"conformance\"\n", self.layers.iter().cloned().collect());
         let mut network = Network { card, entry: self.entry.clone(), layers, exit, self_test };
-        let draft: Vec<u8> = network.encode().unwrap();
-        network.self_test.digest = on_fastest(&draft, |engine, arena| {
-            let sizes = [engine.model().input(), engine.model().output()];
-            let [mut input, mut output] = sizes.map(|shape| vec![0.0; shape.values()]);
-            engine.test_digest(&mut input, &mut output, arena).unwrap()
-        });
+        network.self_test.digest = test_digest(&network.encode::<Vec<u8>>().unwrap());
         network.encode().unwrap()
     }
 }
 
-fn on_fastest<T>(file: &[u8], job: impl FnOnce(&Engine, &mut [u8]) -> T) -> T {
-    on_kernel(file, Kernel::fastest(), job)
-}
-
-/// Gives `job` an engine and its arena.
-pub fn on_kernel<T>(file: &[u8], kernel: Kernel, job: impl FnOnce(&Engine, &mut [u8]) -> T) -> T {
-    let model = Model::load(file).unwrap();
-    let mut packed = vec![0; Engine::packed_bytes(&model, kernel)];
-    let engine = Engine::new(model, kernel, &mut packed).unwrap();
-    job(&engine, &mut vec![0; engine.arena_bytes()])
+/// The digest that a model's self-test ought to expect.
+pub fn test_digest(file: &[u8]) -> u64 {
+    crate::draft::with_engine(file, Kernel::fastest(), |engine, arena| {
+        let sizes = [engine.model().input(), engine.model().output()];
+        let [mut input, mut output] = sizes.map(|shape| vec![0.0; shape.values()]);
+        engine.test_digest(&mut input, &mut output, arena).unwrap()
+    })
 }

@@ -4,7 +4,8 @@ use engine::format::Activation::{LeakyRelu, Linear, Tanh};
 use engine::format::Layout::{ChannelsFirst, ChannelsLast};
 use engine::format::{Op, Window};
 
-use crate::builder::{Builder, INPUT, conv_op, floats, same};
+use crate::builder::{Builder, INPUT, conv_op, floats, same, test_digest};
+use crate::random::Random;
 
 /// A model file and its input.
 pub type Case = (Vec<u8>, Vec<f32>);
@@ -34,6 +35,22 @@ pub const FIGURES: &[Named] = &[
     ("conv-7x7", || one_conv([16, 16, 16], 7, 64)),
     ("cenn", cenn),
 ];
+
+pub fn made(cases: &[Named]) -> Vec<(String, Case)> {
+    cases.iter().map(|(name, make)| (name.to_string(), make())).collect()
+}
+
+/// Shapes that nobody chose, for the kernels that only an emulator can run.
+pub fn random() -> Vec<(String, Case)> {
+    let case = |seed: u64| {
+        let (mut random, per_pixel) = (Random(seed), seed.is_multiple_of(2));
+        let mut draft = random.model(per_pixel);
+        draft.test_digest = test_digest(&draft.encode());
+        let samples = if per_pixel { random.int(1, 100) as usize } else { 2 };
+        (format!("random-{seed}"), (draft.encode(), random.input(&draft, samples)))
+    };
+    (0..100).map(case).collect()
+}
 
 fn ordinary(mut net: Builder, samples: usize) -> Case {
     (net.finish(), net.draw(samples * net.entry.shape.values(), INPUT))

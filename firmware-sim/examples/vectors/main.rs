@@ -2,10 +2,15 @@
 //!
 //! `vectors kit DIR [TRAINED.sieve...]` writes the conformance kit. Trained models stay where they
 //! are, and their paths are taken from `DIR`. `vectors figures DIR` writes the larger models whose
-//! instructions are counted.
+//! instructions are counted, and `vectors random DIR` some of the engine's seeded test models.
 
 mod builder;
 mod cases;
+#[allow(dead_code, reason = "the engine's tests use the rest")]
+#[path = "../../../engine/tests/engine/draft.rs"]
+mod draft;
+#[path = "../../../engine/tests/engine/random.rs"]
+mod random;
 
 use std::{env, error::Error, fs, path::Path};
 
@@ -17,10 +22,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let (cases, kernel, folder, trained) = match &arguments[..] {
         [set, folder, trained @ ..] if set == "kit" => {
-            (cases::KIT, Kernel::Reference, folder, trained)
+            (cases::made(cases::KIT), Kernel::Reference, folder, trained)
         }
-        [set, folder] if set == "figures" => (cases::FIGURES, Kernel::fastest(), folder, &[][..]),
-        _ => return Err("usage: vectors kit DIR [TRAINED.sieve...] | figures DIR".into()),
+        [set, folder] if set == "random" => (cases::random(), Kernel::Reference, folder, &[][..]),
+        [set, folder] if set == "figures" => {
+            (cases::made(cases::FIGURES), Kernel::fastest(), folder, &[][..])
+        }
+        _ => {
+            return Err(
+                "usage: vectors kit DIR [TRAINED.sieve...] | random DIR | figures DIR".into()
+            );
+        }
     };
     let folder = Path::new(folder);
     fs::create_dir_all(folder)?;
@@ -31,7 +43,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let samples = input.len() / model.input().values();
         let mut output = vec![0.0; samples * model.output().values()];
         let missing =
-            builder::on_kernel(file, kernel, |e, arena| e.run(input, &mut output, arena))?;
+            draft::with_engine(file, kernel, |e, arena| e.run(input, &mut output, arena))?;
         let name = Path::new(path).with_extension("npy");
         let name = name.file_name().ok_or("a model has no name")?.to_string_lossy();
         let array = ArrayViewD::from_shape(axes(&model, samples), input)?;
@@ -39,8 +51,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let digest = format!("{:016x}", Digest::of(&output));
         Ok(table.write_record([path, &name, &digest, &missing.to_string()])?)
     };
-    for (name, make) in cases {
-        let ((file, input), path) = (make(), format!("{name}.sieve"));
+    for (name, (file, input)) in cases {
+        let path = format!("{name}.sieve");
         fs::write(folder.join(&path), &file)?;
         record(&path, &file, &input)?;
     }
