@@ -169,7 +169,7 @@ fn interleave_edge(quads: &mut [Quad], row: &[Pair], x: i32, step: i32) {
 #[inline(never)]
 fn activate(
     activation: Activation,
-    sums: &[i64; LANES],
+    sums: &[i64],
     shift: u8,
     slots: &mut [i16],
     step: usize,

@@ -91,7 +91,7 @@ impl Dice {
     }
 
     fn carry(&mut self, wire: &mut Wire, mut frame: Vec<u8>) {
-        if self.strikes(Fault::Drop) || frame.is_empty() {
+        if self.strikes(Fault::Drop) {
             return;
         }
         if self.strikes(Fault::Corrupt) {
@@ -115,7 +115,11 @@ pub(super) struct Faulty {
     rig: Box<dyn Rig>,
     partition: Vec<u8>,
     dice: Dice,
+    /// Not counting those sent again, which depend on the board's speed.
     requests: u64,
+    last_request: Vec<u8>,
+    /// A UART delivers a frame in many pieces.
+    partial_reply: Vec<u8>,
     reset_at: Option<u64>,
     flip_at: Option<u64>,
     up: Wire,
@@ -127,13 +131,22 @@ impl Faulty {
         let generator = Xoshiro256PlusPlus::seed_from_u64(faults.seed);
         let mut dice = Dice { faults: faults.clone(), generator };
         let (reset_at, flip_at) = (dice.moment(Fault::Reset), dice.moment(Fault::Flip));
-        let (up, down) = Default::default();
-        Self { rig, partition, dice, requests: 0, reset_at, flip_at, up, down }
+        let (requests, last_request, partial_reply, up, down) = Default::default();
+        Self {
+            rig,
+            partition,
+            dice,
+            requests,
+            last_request,
+            partial_reply,
+            reset_at,
+            flip_at,
+            up,
+            down,
+        }
     }
-}
 
-impl Link for Faulty {
-    fn send(&mut self, frame: &[u8]) -> Result<(), Error> {
+    fn mistreat_board(&mut self) -> Result<(), Error> {
         if self.flip_at == Some(self.requests) {
             self.dice.flip(&mut self.partition);
             self.rig.overwrite(&self.partition)?;
@@ -141,16 +154,30 @@ impl Link for Faulty {
         if self.reset_at == Some(self.requests) {
             self.rig.reset()?;
         }
-        self.requests += 1;
+        Ok(())
+    }
+}
+
+impl Link for Faulty {
+    fn send(&mut self, frame: &[u8]) -> Result<(), Error> {
+        if frame != self.last_request {
+            self.mistreat_board()?;
+            (self.requests, self.last_request) = (self.requests + 1, frame.to_vec());
+        }
         self.dice.carry(&mut self.up, frame.to_vec());
         self.up.arrived.drain(..).try_for_each(|frame| self.rig.send(&frame))
     }
 
     fn receive(&mut self, patience: Duration) -> Result<Option<Vec<u8>>, Error> {
         while self.down.arrived.is_empty()
-            && let Some(frame) = self.rig.receive(patience)?
+            && let Some(bytes) = self.rig.receive(patience)?
         {
-            self.dice.carry(&mut self.down, frame);
+            for byte in bytes {
+                self.partial_reply.push(byte);
+                if let [_, .., 0] = self.partial_reply[..] {
+                    self.dice.carry(&mut self.down, std::mem::take(&mut self.partial_reply));
+                }
+            }
         }
         Ok(self.down.arrived.pop_front())
     }
