@@ -33,6 +33,7 @@ fn word([low, high]: [f32; 2]) -> u64 {
     u64::from(high.to_bits()) << 32 | u64::from(low.to_bits())
 }
 
+#[cfg_attr(target_os = "none", inline(never))]
 fn round(sum: u64, word: u64) -> u64 {
     sum.wrapping_add(word.wrapping_mul(PRIMES[1])).rotate_left(31).wrapping_mul(PRIMES[0])
 }

@@ -73,16 +73,9 @@ impl Channel<'_> {
     #[inline(always)]
     pub fn group(&mut self, group: usize) -> Option<&mut [i16; 2 * LANES - 1]> {
         let values: &mut [i16] = cast_slice_mut(self.quads);
-        values
-            .get_mut(group * self.pairs * 2 * LANES + first_value(self.index)..)?
-            .first_chunk_mut()
+        let quad = group * self.pairs + self.index / 2;
+        values.get_mut(quad * 2 * LANES + self.index % 2..)?.first_chunk_mut()
     }
-}
-
-/// Where the first lane of `channel` lies among the 16-bit values of a group.
-#[inline(always)]
-fn first_value(channel: usize) -> usize {
-    channel / 2 * 2 * LANES + channel % 2
 }
 
 struct Block<'a> {
@@ -141,22 +134,22 @@ impl Block<'_> {
                 let offsets = [entry.offset.at(channel); LANES];
                 *scaled = input.mix(offsets, group, first, entry.scale.row(channel, terms));
             }
-            let values: &mut [i16] =
-                cast_slice_mut(quads.get_mut(group * pairs..).unwrap_or_default());
-            for (lane, mark) in marks.iter_mut().enumerate() {
-                let scaled = self.scaled.iter().map(|scaled| scaled[lane]);
-                if entry.exponent {
-                    *mark = exponent(scaled.clone().map(magnitude).fold(0, u32::max));
-                }
-                let exponent = *mark;
-                for (channel, scaled) in scaled.enumerate() {
-                    let value = Entry::quantize(scaled, exponent);
-                    if let Some(slot) = values.get_mut(first_value(channel) + 2 * lane) {
-                        *slot = value as i16;
-                    }
+            if entry.exponent {
+                let larger = |peaks: [u32; LANES], scaled: &[f32; LANES]| {
+                    from_fn(|lane| peaks[lane].max(magnitude(scaled[lane])))
+                };
+                *marks = self.scaled.iter().fold([0; LANES], larger).map(exponent);
+            }
+            let exponents = *marks;
+            for (index, scaled) in self.scaled.iter().enumerate() {
+                let mut channel = Channel { quads, pairs, index };
+                let Some(values) = channel.group(group) else { return };
+                for lane in 0..LANES {
+                    let value = Entry::quantize(scaled[lane], exponents[lane]);
+                    values[2 * lane] = value as i16;
                     if !in_range(value) {
                         cold_path();
-                        *mark |= BAD;
+                        marks[lane] |= BAD;
                     }
                 }
             }
@@ -274,37 +267,25 @@ impl Block<'_> {
         let Network { entry, exit, .. } = self.model.network();
         let pairs = exit.scale.len().div_ceil(2);
         for index in 0..exit.scale.len() {
-            let (channel, scaling) = (Channel { quads, pairs, index }, exit.channel(index));
+            let (mut channel, scaling) = (Channel { quads, pairs, index }, exit.channel(index));
             let bypass = exit.bypass.row(index, entry.shape.channels.into());
-            let finite =
-                [i16::MIN, i16::MAX].iter().all(|&end| scaling.restore(end, 0).is_finite());
-            if finite && !entry.exponent && bypass.is_empty() {
-                self.write(channel, output, |_, values, _| values.map(|v| scaling.restore(v, 0)));
-                continue;
-            }
-            self.write(channel, output, |group, values, marks| {
-                let scaled = from_fn(|lane| scaling.restore(values[lane], marks[lane] & !BAD));
-                let floats = input.mix(scaled, group, 0, bypass);
-                for (mark, _) in marks.iter_mut().zip(floats).filter(|(_, x)| !x.is_finite()) {
-                    *mark |= BAD;
+            let plain = !entry.exponent && bypass.is_empty();
+            let done = if plain { tile::leave(exit, &mut channel, output) } else { 0 };
+            for (group, marks) in self.marks.iter_mut().enumerate().skip(done) {
+                let Some(values) = channel.group(group) else { return };
+                let mut floats =
+                    from_fn(|lane| scaling.restore(values[2 * lane], marks[lane] & !BAD));
+                if !bypass.is_empty() {
+                    floats = input.mix(floats, group, 0, bypass);
                 }
-                floats
-            });
-        }
-    }
-
-    /// Writes the `floats` of each group's number, values and marks.
-    #[inline(never)]
-    fn write(
-        &mut self,
-        mut channel: Channel,
-        output: &mut Output,
-        floats: impl Fn(usize, [i16; LANES], &mut [u32; LANES]) -> [f32; LANES],
-    ) {
-        let mut write = output.writer(channel.index);
-        for (group, marks) in self.marks.iter_mut().enumerate() {
-            let Some(values) = channel.group(group) else { return };
-            floats(group, from_fn(|lane| values[2 * lane]), marks).into_iter().for_each(&mut write);
+                for ((pixel, float), mark) in (group * LANES..output.pixels).zip(floats).zip(marks)
+                {
+                    output.set(pixel, index, float);
+                    if !float.is_finite() {
+                        *mark |= BAD;
+                    }
+                }
+            }
         }
     }
 }

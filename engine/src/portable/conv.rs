@@ -4,7 +4,6 @@
 //! filter then runs over them. Rows of padding are left out. In a transposed convolution the four
 //! outputs lie a stride apart, so that they meet the same taps, and no inserted zero is multiplied.
 
-use super::floats::strided;
 use super::rings::Sources;
 use super::{LANES, Pair, Quad, WeightPair, tile};
 use crate::Model;
@@ -169,18 +168,24 @@ fn interleave_edge(quads: &mut [Quad], row: &[Pair], x: i32, step: i32) {
 #[inline(never)]
 fn activate(
     activation: Activation,
-    sums: &[i64],
+    sums: &[i64; LANES],
     shift: u8,
     slots: &mut [i16],
     step: usize,
 ) -> bool {
     let mut good = true;
-    for (sum, at) in sums.iter().zip(strided(step)) {
-        let Some(slot) = slots.get_mut(at) else { break };
+    for (lane, sum) in sums.iter().enumerate() {
+        let Some(slot) = slots.get_mut(lane * step) else { break };
         // Told that the shift is short, the compiler spares the other case.
-        let (value, fits) = activation.apply((sum >> (shift % 32)) as i32);
-        *slot = value;
-        good &= fits;
+        good &= store(activation, (sum >> (shift % 32)) as i32, slot);
     }
     good
+}
+
+// Not inlined, or the loop above would hold four copies of every activation.
+#[inline(never)]
+fn store(activation: Activation, value: i32, slot: &mut i16) -> bool {
+    let fits;
+    (*slot, fits) = activation.apply(value);
+    fits
 }

@@ -8,10 +8,10 @@
 use core::arch::asm;
 
 use super::block::Channel;
-use super::floats::Input;
+use super::floats::{Input, Output};
 use super::{LANES, Pair, Quad, WeightPair};
 use crate::arithmetic::{LIMIT, TANH};
-use crate::format::{Activation, Entry};
+use crate::format::{Activation, Entry, Exit};
 use crate::overflow::Run;
 
 /// The most pairs that [`short_sums`] takes.
@@ -370,4 +370,42 @@ fn enter_pair(entry: &Entry, input: Input, mut channel: Channel) -> bool {
         );
     }
     flags & FLAGS == 0
+}
+
+/// Takes the whole groups, if no value can overflow.
+#[inline(always)]
+pub(super) fn leave(exit: &Exit, channel: &mut Channel, output: &mut Output) -> usize {
+    let (groups, index) = (output.pixels / LANES, channel.index);
+    let Some((values, step)) = channel.reach(groups) else { return 0 };
+    let (scale, offset) = (exit.scale.at(index), exit.offset.at(index));
+    let first = index * output.channel_step;
+    let last = first + (groups * LANES - 1) * output.pixel_step;
+    if !(32768.0 * scale.abs() + offset.abs()).is_finite() || last >= output.values.len() {
+        return 0;
+    }
+    // SAFETY: it reads the groups that `reach` has checked, and writes floats up to `last`.
+    unsafe {
+        asm!(
+            "vmov s2, s3, {scale}, {offset}",
+            "2:",
+            ".irp lane, 0, 1, 2, 3",
+            "ldrsh {scale}, [{from}, #4 * \\lane]",
+            "vmov s0, {scale}",
+            "vcvt.f32.s32 s0, s0",
+            "vmul.f32 s0, s0, s2",
+            "vadd.f32 s0, s0, s3",
+            "vstr s0, [{to}]",
+            "add {to}, {to}, {pixel_step}, lsl #2",
+            ".endr",
+            "add {from}, {step}",
+            "subs {groups}, #1",
+            "bne 2b",
+            scale = inout(reg) scale.to_bits() => _, offset = in(reg) offset.to_bits(),
+            from = inout(reg) values => _, step = in(reg) step, groups = inout(reg) groups => _,
+            to = inout(reg) output.values.as_mut_ptr().add(first) => _,
+            pixel_step = in(reg) output.pixel_step, out("d0") _, out("d1") _,
+            options(nostack),
+        );
+    }
+    groups
 }

@@ -1,6 +1,6 @@
 //! The caller's pixels, in either layout.
 
-use core::ops::{Deref, Range};
+use core::ops::Deref;
 
 use super::LANES;
 use crate::RunError;
@@ -40,26 +40,24 @@ impl<Values: Deref<Target = [f32]>> Floats<Values> {
     fn index(&self, pixel: usize, channel: usize) -> usize {
         pixel * self.pixel_step + channel * self.channel_step
     }
-
-    /// From the first pixel's value in `channel` to the last one's.
-    #[inline(always)]
-    fn span(&self, channel: usize) -> Range<usize> {
-        let end = self.pixels.checked_sub(1).map_or(0, |last| self.index(last, channel) + 1);
-        self.index(0, channel)..end
-    }
 }
 
 impl Input<'_> {
-    /// Each pixel's value in one `channel`.
+    /// Shows `each` every pixel's number and its value in one `channel`.
     #[inline(always)]
-    pub fn channel(&self, channel: usize) -> impl Iterator<Item = f32> {
-        let values = self.values.get(self.span(channel)).unwrap_or_default();
-        strided(self.pixel_step).map_while(|at| values.get(at).copied())
+    pub fn channel(&self, channel: usize, mut each: impl FnMut(usize, f32)) {
+        let (mut at, mut pixel) = (self.index(0, channel), 0);
+        while let Some(&value) = self.values.get(at)
+            && pixel < self.pixels
+        {
+            each(pixel, value);
+            (at, pixel) = (at + self.pixel_step, pixel + 1);
+        }
     }
 
     /// Adds to each lane's sum the products of `weights` with the channels from `first` on, left to
     /// right, for the four pixels of a `group`. Lanes past the last pixel repeat it.
-    #[inline(always)]
+    #[inline(never)]
     pub fn mix(
         &self,
         mut sums: [f32; LANES],
@@ -71,16 +69,17 @@ impl Input<'_> {
         let start = |lane: usize| self.index((group * LANES + lane).min(last), first);
         // Of one length, so that one bounds check serves all.
         let length = self.values.len().saturating_sub(start(LANES - 1));
-        let lane = |lane| self.values.get(start(lane)..)?.get(..length);
-        let (Some(a), Some(b), Some(c), Some(d)) = (lane(0), lane(1), lane(2), lane(3)) else {
-            return sums;
-        };
-        for (&weight, at) in weights.bytes().as_chunks().0.iter().zip(strided(self.channel_step)) {
-            let [Some(a), Some(b), Some(c), Some(d)] = [a, b, c, d].map(|lane| lane.get(at)) else {
-                break;
-            };
-            let weight = f32::from_le_bytes(weight);
-            sums.iter_mut().zip([a, b, c, d]).for_each(|(sum, value)| *sum += weight * value);
+        let mut lanes: [&[f32]; LANES] = [&[]; LANES];
+        for (lane, values) in lanes.iter_mut().enumerate() {
+            let Some(rest) = self.values.get(start(lane)..) else { return sums };
+            let Some(rest) = rest.get(..length) else { return sums };
+            *values = rest;
+        }
+        for (channel, &weight) in weights.bytes().as_chunks().0.iter().enumerate() {
+            let at = channel * self.channel_step;
+            for (sum, values) in sums.iter_mut().zip(&lanes) {
+                *sum += f32::from_le_bytes(weight) * values.get(at).unwrap_or(&0.0);
+            }
         }
         sums
     }
@@ -101,29 +100,10 @@ impl Output<'_> {
         }
     }
 
-    /// A function that writes the next pixel's value in one `channel`, if there is such a pixel.
-    #[inline(always)]
-    pub fn writer(&mut self, channel: usize) -> impl FnMut(f32) {
-        let (span, step, mut at) = (self.span(channel), self.pixel_step, 0);
-        let values = self.values.get_mut(span).unwrap_or_default();
-        move |value| {
-            if let Some(output) = values.get_mut(at) {
-                *output = value;
-            }
-            at += step;
-        }
-    }
-
     /// At most `count` pixels, from `first` on.
     pub fn part(&mut self, first: usize, count: usize) -> Output<'_> {
         let (start, pixels) = (self.index(first, 0), count.min(self.pixels - first));
         let values = self.values.get_mut(start..).unwrap_or_default();
         Floats { values, pixels, pixel_step: self.pixel_step, channel_step: self.channel_step }
     }
-}
-
-/// Zero and the multiples of `step`. It takes fewer instructions than `step_by`.
-#[inline(always)]
-pub(super) fn strided(step: usize) -> impl Iterator<Item = usize> {
-    core::iter::successors(Some(0), move |at: &usize| Some(at.wrapping_add(step)))
 }

@@ -2,9 +2,9 @@
 
 use core::hint::cold_path;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut, try_cast_slice};
 
-use super::floats::{Input, Output, strided};
+use super::floats::{Input, Output};
 use super::rings::{Sources, open};
 use super::{Fed, Stream, conv};
 use crate::arithmetic::{MISSING, exponent, in_range, magnitude};
@@ -36,7 +36,7 @@ impl Stream<'_> {
         let mut peak = self.progress.peak;
         for channel in 0..entry.offset.len() {
             let scaling = entry.channel(channel);
-            input.channel(channel).for_each(|x| peak = peak.max(magnitude(scaling.apply(x))));
+            input.channel(channel, |_, x| peak = peak.max(magnitude(scaling.apply(x))));
         }
         self.progress.peak = peak;
         self.progress.surveyed += input.pixels;
@@ -90,18 +90,15 @@ impl Stream<'_> {
             cast_slice_mut(open(self.arena, self.rings.place(0, self.rings.made(0))).1);
         let mut good = true;
         for channel in 0..entry.offset.len() {
-            let scaling = entry.channel(channel);
-            let slots = row.get_mut(self.progress.entered * pitch + channel..).unwrap_or_default();
-            for (input, at) in input.channel(channel).zip(strided(pitch)) {
+            let (scaling, first) =
+                (entry.channel(channel), self.progress.entered * pitch + channel);
+            input.channel(channel, |pixel, input| {
                 let value = Entry::quantize(scaling.apply(input), exponent);
-                if let Some(slot) = slots.get_mut(at) {
+                if let Some(slot) = row.get_mut(first + pixel * pitch) {
                     *slot = value as i16;
                 }
-                if !in_range(value) {
-                    cold_path();
-                    good = false;
-                }
-            }
+                good &= in_range(value);
+            });
         }
         self.progress.out_of_range |= !good;
         self.progress.entered += input.pixels;
@@ -122,7 +119,8 @@ impl Stream<'_> {
             return job.fill(gathered.as_chunks_mut().0, output);
         }
         let source = |number: usize, y| {
-            cast_slice(sources.row(layer.sources.get(number).copied().unwrap_or(0), y))
+            let pairs = sources.row(layer.sources.get(number).copied().unwrap_or(0), y);
+            try_cast_slice(pairs).unwrap_or_default()
         };
         Some(rows::fill(layer, network.source(layer), row, source, output))
     }
@@ -134,18 +132,18 @@ impl Stream<'_> {
         let (pitch, exponent) = (shape.paired_channels(), exponent(self.progress.peak));
         let row: &[i16] = cast_slice(open(self.arena, self.rings.place(network.layers.len(), 0)).1);
         let first = usize::from(shape.width) - self.progress.pending;
-        let (end, mut good) = (first + output.pixels, true);
+        let mut good = true;
         for channel in 0..shape.channels.into() {
-            let (scaling, mut write) = (network.exit.channel(channel), output.writer(channel));
-            let values = row.get(first * pitch + channel..end * pitch).unwrap_or_default();
-            for &value in strided(pitch).map_while(|at| values.get(at)) {
+            let scaling = network.exit.channel(channel);
+            for pixel in 0..output.pixels {
+                let Some(&value) = row.get((first + pixel) * pitch + channel) else { break };
                 let mut value = scaling.restore(value, exponent);
                 if !value.is_finite() {
                     cold_path();
                     // Processors differ in the bits of a NaN that they make.
                     (value, good) = (MISSING, false);
                 }
-                write(value);
+                output.set(pixel, channel, value);
             }
         }
         self.progress.out_of_range |= !good;

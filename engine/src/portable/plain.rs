@@ -3,10 +3,10 @@
 use bytemuck::cast;
 
 use super::block::Channel;
-use super::floats::Input;
+use super::floats::{Input, Output};
 use super::{LANES, Pair, Quad, WeightPair};
 use crate::arithmetic;
-use crate::format::{Activation, Entry};
+use crate::format::{Activation, Entry, Exit};
 use crate::overflow::Run;
 
 /// The most pairs that [`short_sums`] takes.
@@ -81,5 +81,10 @@ pub(super) fn tanh(sums: &[[i32; LANES]], shift: u8, mut channel: Channel) {
 /// Fills tensor 0 for as many of the first groups as there is a quick way to, and counts them. Here
 /// there is none.
 pub(super) fn enter(_: &Entry, _: Input, _: &mut [Quad]) -> usize {
+    0
+}
+
+/// Likewise for one channel of an exit that has neither exponent nor bypass.
+pub(super) fn leave(_: &Exit, _: &mut Channel, _: &mut Output) -> usize {
     0
 }

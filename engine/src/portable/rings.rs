@@ -56,7 +56,7 @@ impl Rings {
             }
             plan.advance(tensor);
         }
-        for ring in &mut plan.rings {
+        for ring in plan.rings.iter_mut().take(last + 1) {
             ring.start = plan.words as u32;
             plan.words += ring.row as usize * usize::from(ring.rows);
         }
@@ -80,6 +80,7 @@ impl Rings {
 
     /// The tensor whose next row is to be made now, or `None` at the end of the patch. Rows that no
     /// output depends on come last: they too can put the patch out of range.
+    #[inline(never)]
     pub fn next(&mut self, network: &Network) -> Option<usize> {
         while self.is_complete(self.wanted) {
             self.wanted = (0..=self.last).rfind(|&tensor| !self.is_complete(tensor))?;
