@@ -121,6 +121,12 @@ fn health_tells_missing_input_from_input_out_of_range() {
 }
 
 #[test]
+fn some_of_the_kits_outputs_overflow() {
+    // Five samples are withheld for their inputs.
+    assert!((8..32).contains(&vector("exit-overflow").expected.1));
+}
+
+#[test]
 fn quick_look_describes_each_output_pixel() {
     for vector in ["dense-tanh", "unet"].map(vector) {
         let session = Platform::SIM.start(&vector.file, &Faults::default()).unwrap();

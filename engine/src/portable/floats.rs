@@ -1,6 +1,6 @@
 //! The caller's pixels, in either layout.
 
-use core::ops::Deref;
+use core::ops::{Deref, Range};
 
 use super::LANES;
 use crate::RunError;
@@ -40,19 +40,21 @@ impl<Values: Deref<Target = [f32]>> Floats<Values> {
     fn index(&self, pixel: usize, channel: usize) -> usize {
         pixel * self.pixel_step + channel * self.channel_step
     }
+
+    /// From the first pixel's value in `channel` to the last one's.
+    #[inline(always)]
+    pub fn span(&self, channel: usize) -> Range<usize> {
+        let end = self.pixels.checked_sub(1).map_or(0, |last| self.index(last, channel) + 1);
+        self.index(0, channel)..end
+    }
 }
 
 impl Input<'_> {
-    /// Shows `each` every pixel's number and its value in one `channel`.
+    /// Each pixel's value in one `channel`.
     #[inline(always)]
-    pub fn channel(&self, channel: usize, mut each: impl FnMut(usize, f32)) {
-        let (mut at, mut pixel) = (self.index(0, channel), 0);
-        while let Some(&value) = self.values.get(at)
-            && pixel < self.pixels
-        {
-            each(pixel, value);
-            (at, pixel) = (at + self.pixel_step, pixel + 1);
-        }
+    pub fn channel(&self, channel: usize) -> impl Iterator<Item = f32> {
+        let values = self.values.get(self.span(channel)).unwrap_or_default();
+        strided(self.pixel_step).map_while(|at| values.get(at).copied())
     }
 
     /// Adds to each lane's sum the products of `weights` with the channels from `first` on, left to
@@ -106,4 +108,10 @@ impl Output<'_> {
         let values = self.values.get_mut(start..).unwrap_or_default();
         Floats { values, pixels, pixel_step: self.pixel_step, channel_step: self.channel_step }
     }
+}
+
+/// Zero and the multiples of `step`. It takes fewer instructions than `step_by`.
+#[inline(always)]
+pub(super) fn strided(step: usize) -> impl Iterator<Item = usize> {
+    core::iter::successors(Some(0), move |at: &usize| Some(at.wrapping_add(step)))
 }

@@ -4,7 +4,7 @@ use core::hint::cold_path;
 
 use bytemuck::{cast_slice, cast_slice_mut, try_cast_slice};
 
-use super::floats::{Input, Output};
+use super::floats::{Input, Output, strided};
 use super::rings::{Sources, open};
 use super::{Fed, Stream, conv};
 use crate::arithmetic::{MISSING, exponent, in_range, magnitude};
@@ -36,7 +36,7 @@ impl Stream<'_> {
         let mut peak = self.progress.peak;
         for channel in 0..entry.offset.len() {
             let scaling = entry.channel(channel);
-            input.channel(channel, |_, x| peak = peak.max(magnitude(scaling.apply(x))));
+            input.channel(channel).for_each(|x| peak = peak.max(magnitude(scaling.apply(x))));
         }
         self.progress.peak = peak;
         self.progress.surveyed += input.pixels;
@@ -90,15 +90,17 @@ impl Stream<'_> {
             cast_slice_mut(open(self.arena, self.rings.place(0, self.rings.made(0))).1);
         let mut good = true;
         for channel in 0..entry.offset.len() {
-            let (scaling, first) =
-                (entry.channel(channel), self.progress.entered * pitch + channel);
-            input.channel(channel, |pixel, input| {
+            let scaling = entry.channel(channel);
+            let slots = row.get_mut(self.progress.entered * pitch + channel..).unwrap_or_default();
+            for (input, at) in input.channel(channel).zip(strided(pitch)) {
                 let value = Entry::quantize(scaling.apply(input), exponent);
-                if let Some(slot) = row.get_mut(first + pixel * pitch) {
-                    *slot = value as i16;
+                let Some(slot) = slots.get_mut(at) else { break };
+                *slot = value as i16;
+                if !in_range(value) {
+                    cold_path();
+                    good = false;
                 }
-                good &= in_range(value);
-            });
+            }
         }
         self.progress.out_of_range |= !good;
         self.progress.entered += input.pixels;
@@ -127,23 +129,25 @@ impl Stream<'_> {
 
     /// Fills `output` from the latest row of the last tensor, and counts its pixels.
     #[inline(never)]
-    fn leave(&mut self, mut output: Output) -> usize {
+    fn leave(&mut self, output: Output) -> usize {
         let (network, shape) = (self.model.network(), self.model.output());
         let (pitch, exponent) = (shape.paired_channels(), exponent(self.progress.peak));
         let row: &[i16] = cast_slice(open(self.arena, self.rings.place(network.layers.len(), 0)).1);
         let first = usize::from(shape.width) - self.progress.pending;
         let mut good = true;
         for channel in 0..shape.channels.into() {
-            let scaling = network.exit.channel(channel);
-            for pixel in 0..output.pixels {
-                let Some(&value) = row.get((first + pixel) * pitch + channel) else { break };
-                let mut value = scaling.restore(value, exponent);
-                if !value.is_finite() {
+            let (scaling, span) = (network.exit.channel(channel), output.span(channel));
+            let Some(values) = row.get(first * pitch + channel..) else { break };
+            let Some(slots) = output.values.get_mut(span) else { break };
+            let (mut from, mut to) = (0, 0);
+            while let (Some(&value), Some(slot)) = (values.get(from), slots.get_mut(to)) {
+                *slot = scaling.restore(value, exponent);
+                if !slot.is_finite() {
                     cold_path();
                     // Processors differ in the bits of a NaN that they make.
-                    (value, good) = (MISSING, false);
+                    (*slot, good) = (MISSING, false);
                 }
-                output.set(pixel, channel, value);
+                (from, to) = (from + pitch, to + output.pixel_step);
             }
         }
         self.progress.out_of_range |= !good;

@@ -56,14 +56,14 @@ fn ordinary(mut net: Builder, samples: usize) -> Case {
     (net.finish(), net.draw(samples * net.entry.shape.values(), INPUT))
 }
 
-/// Ordinary samples, then a tiny, a bright, a huge, a zero, a NaN and an infinite one.
+/// Ordinary samples, then a tiny, a bright, a huge, an absurd, a zero, a NaN and an infinite one.
 fn varied(net: Builder, samples: usize) -> Case {
     let size = net.entry.shape.values();
     let (file, mut input) = ordinary(net, samples);
     let mut last = input.rchunks_mut(size);
     last.next().unwrap()[0] = f32::NEG_INFINITY;
     last.next().unwrap()[size - 1] = f32::NAN;
-    for (sample, factor) in last.zip([0.0, 1e30, 3000.0, 1e-40]) {
+    for (sample, factor) in last.zip([0.0, 1e30, 1e12, 3000.0, 1e-40]) {
         sample.iter_mut().for_each(|value| *value *= factor);
     }
     (file, input)
@@ -157,7 +157,7 @@ fn entry_edges() -> Case {
 
 fn exit_overflow() -> Case {
     let mut net = Builder::pixel(2);
-    net.exit_scale = 3e35;
+    net.exit_scale = 1e36;
     net.dense(&[0], 2);
     varied(net, 40)
 }
