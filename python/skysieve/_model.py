@@ -34,7 +34,7 @@ class Model:
     ) -> Floats:
         """Runs a batch in the ONNX graph's own layout, and returns float32.
 
-        A sample that is masked, holds NaN or is out of range comes out as NaN.
+        A sample that is masked, holds NaN or UNSEEN, or is out of range gives NaN.
         `out` takes the result in place of a new array.
         """
         return self._native.run(floats(array, "the array"), out, threads)

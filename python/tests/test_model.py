@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import healpy
 import numpy as np
 import pytest
 from numpy.typing import NDArray
@@ -57,6 +58,12 @@ def test_a_run_in_many_pieces_has_no_seams() -> None:
 def test_masked_samples_are_withheld(pixels: NDArray[np.float32]) -> None:
     output = Model.load("wmap-t").run(np.ma.masked_greater(pixels, 300))
     np.testing.assert_array_equal(np.isnan(output[:, 0]), (pixels > 300).any(axis=1))
+
+
+def test_unseen_is_withheld() -> None:
+    pixels = np.where(np.eye(6, 5), healpy.UNSEEN, 50.0)
+    output = Model.load("wmap-t").run(pixels)
+    assert np.isnan(output[:, 0]).tolist() == [True] * 5 + [False]
 
 
 def test_with_out_nothing_is_allocated(pixels: NDArray[np.float32]) -> None:

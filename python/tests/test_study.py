@@ -14,7 +14,15 @@ from support import BINARY, ROOT, assert_is_the_csv, command, contents
 import skysieve
 
 SIMULATIONS = 6
-INSTRUMENTS = {"wmap": "--nside 32", "quijote": "--nside 64 --halves"}
+# For each study: how to simulate its maps, and its options on the command line and in Python.
+STUDIES: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "wmap": ("--nside 32", "--stokes qu", {"stokes": "QU"}),
+    "quijote": (
+        "--nside 128 --stokes qu --halves",
+        "--at 90,0 --no-appendix",
+        {"at": [(90, 0)], "appendix": False},
+    ),
+}
 
 
 @pytest.fixture
@@ -54,21 +62,23 @@ def job_array(*arguments: str) -> None:
     subprocess.run(script, env=usual, check=True)
 
 
-@pytest.mark.parametrize("name", ["wmap", "quijote"])
+@pytest.mark.parametrize("name", STUDIES)
 def test_three_ways_give_identical_tables(
     name: Any, client: Client, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
-    maps = command(f"simulate {name} {INSTRUMENTS[name]} -o sky")["maps"]
-    options: dict[str, Any] = {"sims": SIMULATIONS, "seed": 4, "quick": True}
+    simulation, flags, options = STUDIES[name]
+    written = command(f"simulate {name} {simulation} -o sky")
+    maps = [half for band in written["halves"] for half in band] or written["maps"]
+    options = options | {"sims": SIMULATIONS, "seed": 4}
     results = skysieve.study(name, maps, output="alone", **options)
     tables = contents("alone", "*.csv")
     assert results["tables"]
     for title, table in results["tables"].items():
         assert_is_the_csv(table, f"alone/{title}.csv")
 
-    job_array(name, *maps, *f"--sims {SIMULATIONS} --seed 4 --quick -o array".split())
+    job_array(name, *maps, *f"{flags} --sims {SIMULATIONS} --seed 4 -o array".split())
     assert contents("array", "*.csv") == tables
 
     killer = KillOneWorker(client)
