@@ -244,7 +244,7 @@ case("0.csv", 0, sharp, 10, 191, fwhm=60, window=True)
 case("1.csv", 1, tapered, 7, 100, fwhm=60)
 case("2.csv", 1, tapered, 16, 191, window=True, purify=True)
 case("3.csv", 0, np.ones_like(sharp), 1, 40)
-case("4.csv", 0, tapered, 12, 128, fwhm=60, purify=True)
+case("4.csv", 0, tapered, 12, 100, fwhm=60, purify=True)
 "#;
 
 #[test]
@@ -261,7 +261,7 @@ fn fresh_cases_match_namaster() {
         "a.fits b.fits --mask tapered.fits --bin 7 --lmax 100 --beam 60 --no-pixel-window",
         "a.fits b.fits --mask tapered.fits --bin 16 --purify-b",
         "a.fits --bin 1 --lmax 40 --no-pixel-window",
-        "a.fits --mask tapered.fits --bin 12 --lmax 128 --beam 60 --purify-b --no-pixel-window",
+        "a.fits --mask tapered.fits --bin 12 --lmax 100 --beam 60 --purify-b --no-pixel-window",
     ];
     for (number, arguments) in cases.into_iter().enumerate() {
         let expected = read_csv(&scratch, &format!("{number}.csv"));

@@ -113,6 +113,8 @@ pub fn measure(maps: &[Input], options: &Options, progress: &dyn Progress) -> Re
     settings.beams =
         [options.beams.first(), options.beams.last()].map(|b| b.cloned().unwrap_or_default());
     settings.purify_b = options.purify_b;
+    // NaMaster purifies with the mask cut off there; a longer one moves BB by a percent or two.
+    settings.mask_lmax = options.purify_b.then_some(lmax);
     settings.pixel_window = !options.no_pixel_window;
     settings.iterations = options.iterations.unwrap_or(settings.iterations);
 
