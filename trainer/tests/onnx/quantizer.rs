@@ -132,13 +132,14 @@ fn faint_pixels_stay_precise_beside_the_galactic_plane() {
     // What all bands share never meets an integer.
     let lifted: Vec<f32> = faint.iter().map(|x| x + 300.0).collect();
     let lowered: Vec<f32> = integer(&file, &lifted).iter().map(|y| y - 300.0).collect();
-    assert!(relative_rms(&lowered, &float(&net.graph, &faint)) <= MAX_RELATIVE_RMS);
+    let error = relative_rms(&lowered, &float(&net.graph, &faint));
+    assert!(error <= MAX_RELATIVE_RMS, "relative rms {error:.1e}");
 }
 
 #[test]
 fn beyond_its_range_a_model_withholds_unless_it_is_unbounded() {
     let net = perceptron(&[4, 8, 2], &LEAKY, 6);
-    let (calibration, bright) = (net.samples(200, 0), times(&net.samples(200, 1), 1e4));
+    let (calibration, bright) = (net.samples(1000, 0), times(&net.samples(200, 1), 1e4));
     assert!(integer(&model(&net, &calibration), &bright).iter().all(|value| value.is_nan()));
     assert_close(&net, &quantize_unbounded(&net.graph, &calibration, "").unwrap().bytes, &bright);
 }
