@@ -50,7 +50,8 @@ pub(super) fn mixed(program: &Program, pixels: ArrayView2<f32>) -> Option<(Progr
     let balanced = DMatrix::from_fn(even.nrows(), even.ncols(), |row, column| {
         even[[row, column]] * inputs[column]
     });
-    let factors = balanced.try_svd(true, false, f64::EPSILON, 10_000)?;
+    // At a tolerance near the rounding error, nalgebra's vectors of a singular matrix can be wrong.
+    let factors = balanced.try_svd(true, false, 1e-13, 10_000)?;
     let (left, values) = (factors.u?, factors.singular_values);
     let rank = values.iter().filter(|&&value| value > 1e-11 * values[0]).count().max(1);
     let basis = Array2::from_shape_fn((even.nrows(), rank), |at| left[at]);
