@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 
 use self::combined::Combiner;
 pub use self::combined::SMOOTHED_MAP;
-use crate::Nside;
 use crate::patch::Sampling;
 
 /// A way to turn a patch of maps into a network's inputs.
@@ -42,11 +41,6 @@ impl Encoding {
             Self::Combined => Sampling::Average,
             Self::MinMax => Sampling::Nearest,
         }
-    }
-
-    /// The FWHM by which that cut smooths a map of this `nside`.
-    pub fn blur_arcmin(self, pixel_arcmin: f64, nside: Nside) -> f64 {
-        self.sampling().blur(pixel_arcmin, 60.0 * nside.pixel_size().to_degrees())
     }
 
     /// The network's input channels.

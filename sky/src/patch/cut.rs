@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Patch;
 use super::projection::{Projection, Turn};
 use crate::flat::Mode;
-use crate::{Error, Grid, Map, Result, Stokes, Weight};
+use crate::{Error, Grid, Map, Nside, Result, Stokes, Weight};
 
 /// How a patch's pixel takes its value from the sphere.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,9 @@ pub enum Sampling {
     /// than the map's is interpolated linearly.
     #[default]
     Average,
+    /// Like `Average`, with shares that fall linearly to the neighbouring pixels' centres. That
+    /// smooths more, and folds less fine noise into the patch.
+    Linear,
     /// The HEALPix pixel that holds its centre, with that pixel's weight and noise.
     Nearest,
 }
@@ -24,12 +27,17 @@ impl Sampling {
     /// The FWHM of the Gaussian that smooths as much as the cut does, beyond the square window of
     /// the patch's own pixel. All three sizes have one unit.
     pub fn blur(self, pixel: f64, source_pixel: f64) -> f64 {
-        let Kernel { wide, narrow } = Kernel::new(source_pixel / pixel);
+        let Kernel { wide, narrow } = Kernel::new(source_pixel / pixel, self);
         let variance = match self {
-            Self::Average => (wide * wide + narrow * narrow - 1.0) / 12.0,
+            Self::Average | Self::Linear => (wide * wide + narrow * narrow - 1.0) / 12.0,
             Self::Nearest => narrow * narrow / 12.0,
         };
         pixel * (8.0 * std::f64::consts::LN_2 * variance).sqrt()
+    }
+
+    /// [`Self::blur`] of a map of this `nside`.
+    pub fn blur_arcmin(self, pixel_arcmin: f64, nside: Nside) -> f64 {
+        self.blur(pixel_arcmin, 60.0 * nside.pixel_size().to_degrees())
     }
 }
 
@@ -84,8 +92,9 @@ struct Kernel {
 }
 
 impl Kernel {
-    fn new(source_width: f64) -> Self {
-        Self { wide: source_width.max(1.0), narrow: source_width }
+    fn new(source_width: f64, sampling: Sampling) -> Self {
+        let wide = source_width.max(1.0);
+        Self { wide, narrow: if sampling == Sampling::Linear { wide } else { source_width } }
     }
 
     fn reach(self) -> f64 {
@@ -154,18 +163,18 @@ impl Cutter {
         let (sources, shares) = (Vec::new(), Vec::new());
         let mut cutter = Self { patch: *patch, sky, kernels: None, taps: 1, sources, shares };
         match sampling {
-            Sampling::Average => cutter.plan_average(keep),
+            Sampling::Average | Sampling::Linear => cutter.plan_average(sampling, keep),
             Sampling::Nearest => cutter.plan_nearest(keep),
         }
         Ok(cutter)
     }
 
-    fn plan_average(&mut self, keep: impl Fn(usize) -> bool) {
+    fn plan_average(&mut self, sampling: Sampling, keep: impl Fn(usize) -> bool) {
         let grid = self.patch.grid;
         let (x, y) = self.patch.offset(0, 0);
         let stretch = ((1.0 + x * x + y * y) / Self::STRETCH_WITHOUT_GAPS).max(1.0);
         let source = stretch * self.sky.nside().pixel_size();
-        let kernels = [grid.dx, grid.dy].map(|pixel| Kernel::new(source / pixel));
+        let kernels = [grid.dx, grid.dy].map(|pixel| Kernel::new(source / pixel, sampling));
         let taps = libm::ceil(2.0 * kernels[0].reach().max(kernels[1].reach())) as usize;
         (self.kernels, self.taps) = (Some(kernels), taps);
         let (padding, width) = (self.padding() as f64, self.padded_width());

@@ -214,3 +214,17 @@ for k, centre in enumerate([(91.3, 0.7), (120.1, -30.2), (60.4, 75), (340.3, 90)
         assert_eq!(ours, read_table(&folder.path().join(k.to_string())));
     }
 }
+
+#[test]
+fn linear_shares_halve_the_noise_and_keep_the_weights() {
+    let (grid, mut stream) = (ring(256), sky::simulate::Stream::new(1, 0, "noise"));
+    let noise: Vec<f32> = (0..grid.pixels()).map(|_| stream.normal() as f32).collect();
+    let [average, linear] = [Sampling::Average, Sampling::Linear].map(|sampling| {
+        let cutter = Cutter::new(&patch(30.0, 20.0, 32, 55.0), grid, sampling).unwrap();
+        cutter.scalar(&noise, None).unwrap()
+    });
+    // Along each axis, the squared shares sum to 2/3 in place of 11/12.
+    let ratio = linear.values.pow2().sum() / average.values.pow2().sum();
+    assert!((ratio - 0.53).abs() < 0.06, "{ratio}");
+    assert!((linear.weight.sum() / average.weight.sum() - 1.0).abs() < 0.01);
+}

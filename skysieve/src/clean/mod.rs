@@ -226,7 +226,7 @@ impl<'a> Cleaner<'a> {
         bands.iter_mut().for_each(|band| band.map.blank(&absent));
         let cleaner =
             PatchCleaner::with(&self.maps, layout, self.axes, &bands, self.trust, progress)?;
-        let mut map = cleaner.separate(layout, &bands, network, progress)?;
+        let mut map = cleaner.separate(&self.maps, layout, &bands, network, progress)?;
         map.blank(&absent);
         let planes = self.maps.stokes_out.iter().map(|&stokes| map.require(stokes));
         sink(&planes.collect::<Result<Vec<_>, _>>()?)?;

@@ -59,7 +59,7 @@ impl Sky {
             return Err(Error::invalid(format!("patch.sky: the instrument has no band {name:?}")));
         }
         let encoding = recipe.network.encoding();
-        let blur = encoding.blur_arcmin(recipe.pixel_arcmin, truth.nside());
+        let blur = encoding.sampling().blur_arcmin(recipe.pixel_arcmin, truth.nside());
         let (mut bands, mut channels) = (Vec::new(), Vec::new());
         for band in &instrument.bands {
             let named = files.bands.iter().find(|(name, _)| name.eq_ignore_ascii_case(&band.name));

@@ -6,7 +6,7 @@ mod noise;
 use ndarray::{Array2, Array3, Axis};
 use sky::channels::{Channel, Encoder, Encoding};
 pub use sky::patch::Cut;
-use sky::patch::{Cutter, Patch, Tiling};
+use sky::patch::{Cutter, Patch, Sampling, Tiling};
 use sky::{Map, Nside, Stokes, Weight, flat};
 
 pub use self::axes::Axes;
@@ -53,6 +53,7 @@ impl PatchCleaner {
     ) -> Result<Self> {
         let nside = bands[0].map.nside();
         let target = output(maps, layout, nside)?;
+        let sampling = layout.encoding.sampling();
         let pairs = || maps.bands.iter().zip(bands);
         let beams = |least: f64| -> Vec<f64> {
             let beam = |(band, given): (&InputBand, &BandMap)| {
@@ -62,7 +63,7 @@ impl PatchCleaner {
         };
         let weight_of = |(band, given)| assumed_weight(band, given, layout.encoding, progress);
         let mut cleaner = Self {
-            encoder: encoder(maps, layout, nside, &beams(0.0))?,
+            encoder: encoder(maps, layout, nside, sampling, &beams(0.0))?,
             beams: beams(0.0),
             factors: pairs().map(weight_of).collect::<Result<_>>()?,
             axes,
@@ -83,7 +84,7 @@ impl PatchCleaner {
                 progress
                     .note(&format!("no beam is stated, and the noise is smooth; taken as {beam}′"));
                 cleaner.beams = beams(beam);
-                cleaner.encoder = encoder(maps, layout, nside, &cleaner.beams)?;
+                cleaner.encoder = encoder(maps, layout, nside, sampling, &cleaner.beams)?;
             } else {
                 return Err(Error::invalid(format!(
                     "the maps' noise is smoothed beyond {beam}′, and the model cannot sharpen \
@@ -120,7 +121,8 @@ impl PatchCleaner {
     /// Q and U of the target wherever the bands have data. The bands are on one grid, and a pixel
     /// that is missing in one is missing in all.
     pub(super) fn separate(
-        &self,
+        mut self,
+        maps: &Separation,
         layout: &PatchLayout,
         bands: &[BandMap],
         network: &dyn Network,
@@ -128,10 +130,12 @@ impl PatchCleaner {
     ) -> Result<Map> {
         let tiling = Tiling::new(flat::Grid::square(layout.size, layout.pixel_arcmin))?;
         let sky = bands[0].map.grid();
+        let sampling = best_sampling(maps, layout, sky.nside(), &self.beams)?;
+        self.encoder = encoder(maps, layout, sky.nside(), sampling, &self.beams)?;
         let first = bands[0].map.require(Stokes::Q)?;
         let observed: Vec<_> = first.iter().map(|value| value.is_finite()).collect();
         let tile = |patch: &Patch| -> Result<Option<[Array2<f32>; 2]>> {
-            let cutter = Cutter::within(patch, sky, layout.encoding.sampling(), |at| observed[at])?;
+            let cutter = Cutter::within(patch, sky, sampling, |at| observed[at])?;
             if cutter.is_empty() {
                 return Ok(None);
             }
@@ -149,11 +153,27 @@ pub fn output(maps: &Separation, layout: &PatchLayout, nside: Nside) -> Result<C
         return Err(Error::invalid("a patch model's card needs target.ghz and target.beam_arcmin"));
     };
     let target = Channel { ghz, fwhm_arcmin };
-    let blur = layout.encoding.blur_arcmin(layout.pixel_arcmin, nside);
+    let blur = layout.encoding.sampling().blur_arcmin(layout.pixel_arcmin, nside);
     if blur <= 0.5 * fwhm_arcmin {
         return Ok(target);
     }
     Ok(Channel { ghz, fwhm_arcmin: target.blurred(blur).fwhm_arcmin.round() })
+}
+
+/// Bands that must be smoothed anyway have less noise if the cut does a part of that.
+fn best_sampling(
+    maps: &Separation,
+    layout: &PatchLayout,
+    nside: Nside,
+    beams: &[f64],
+) -> Result<Sampling> {
+    let target = output(maps, layout, nside)?.fwhm_arcmin;
+    let blur = Sampling::Linear.blur_arcmin(layout.pixel_arcmin, nside);
+    let has_room = beams.iter().all(|&beam| libm::hypot(beam, blur) <= target);
+    Ok(match layout.encoding.sampling() {
+        Sampling::Average if has_room => Sampling::Linear,
+        usual => usual,
+    })
 }
 
 /// The encoder for maps with these `beams`, once they are cut.
@@ -161,10 +181,11 @@ fn encoder(
     maps: &Separation,
     layout: &PatchLayout,
     nside: Nside,
+    sampling: Sampling,
     beams: &[f64],
 ) -> Result<Encoder> {
     let target = output(maps, layout, nside)?;
-    let blur = layout.encoding.blur_arcmin(layout.pixel_arcmin, nside);
+    let blur = sampling.blur_arcmin(layout.pixel_arcmin, nside);
     let trained = maps.target.beam_arcmin.unwrap_or(target.fwhm_arcmin);
     let channel = |(band, &beam): (&InputBand, &f64)| {
         if beam > WIDEST_BEAM * trained.max(band.fwhm_arcmin) {

@@ -78,7 +78,7 @@ pub fn measure(
         excess,
         fine: if sky_shows { Vec::new() } else { fine.collect() },
         pixel_arcmin: layout.pixel_arcmin,
-        blur_arcmin: layout.encoding.blur_arcmin(layout.pixel_arcmin, sky.nside()),
+        blur_arcmin: layout.encoding.sampling().blur_arcmin(layout.pixel_arcmin, sky.nside()),
     }))
 }
 
