@@ -77,6 +77,9 @@ pub fn quantize(
 
 fn read_card(path: &Path, graph: &Graph) -> Result<Card> {
     let card = Card::from_toml(&sky::text::read(path)?)?;
+    if card.name.is_empty() {
+        return Err(Error::invalid("is empty or has no name; a card starts with name = \"...\""));
+    }
     card.maps.as_ref().map_or(Ok(()), |maps| check_fit(maps, graph))?;
     Ok(card)
 }
