@@ -1,11 +1,12 @@
 """Times a training step of the built-in U-Nets beside Keras, on the same cores.
 
-Keras gets the same layers and batch, and arrays that are ready in memory. Skysieve's time also
-covers simulating and encoding a fresh sky for every sample.
+Keras gets the same layers and batch, and arrays that are ready in memory. Skysieve is timed that way
+too, and as `train` runs it: simulating and encoding a fresh sky for every sample.
 """
 
 import os
 import re
+import subprocess
 import tempfile
 import tomllib
 from pathlib import Path
@@ -18,6 +19,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 import keras
 from keras import layers
 
+TIMER = ROOT / "target/release/examples/time_training"
 CENN_LEVELS = [(9, 8), (9, 16), (7, 64), (7, 128), (5, 256), (3, 512)]
 
 
@@ -71,11 +73,11 @@ def row(name: str, steps: int) -> list[object]:
     for key, value in [("steps", steps), ("validation", 1)]:
         text = re.sub(rf"(?m)^{key} = .*", f"{key} = {value}", text)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "recipe.toml").write_text(text)
-        trained = skysieve(
-            "train", Path(folder, "recipe.toml"), "-o", Path(folder, "out")
-        )
-    ours = trained["seconds"] / steps
+        recipe = Path(folder, "recipe.toml")
+        recipe.write_text(text)
+        trained = skysieve("train", recipe, "-o", Path(folder, "out"))
+        ready = float(subprocess.check_output([TIMER, recipe]))
+    fresh = trained["seconds"] / steps
 
     widths, batch = patch["network"].get("widths"), patch["training"]["batch"]
     model = compact(patch["size"], widths) if widths else cenn(patch["size"])
@@ -90,22 +92,12 @@ def row(name: str, steps: int) -> list[object]:
         random.random((batch, *shape[1:]), np.float32)
         for shape in [model.input_shape, model.output_shape]
     )
-    theirs = best_seconds(lambda: model.train_on_batch(x, y), budget=4)
-    return [
-        name,
-        batch,
-        f"{1e3 * ours:.0f}",
-        f"{1e3 * theirs:.0f}",
-        f"{theirs / ours:.2f}x",
-    ]
+    theirs = best_seconds(lambda: model.train_on_batch(x, y), budget=2, calls=4)
+    ours = [f"{1e3 * each:.0f} ({theirs / each:.2f}x)" for each in [ready, fresh]]
+    return [name, batch, f"{1e3 * theirs:.0f}", *ours]
 
 
 if __name__ == "__main__":
-    header = [
-        "Network",
-        "Batch",
-        "Skysieve, mean ms",
-        "Keras, best ms",
-        "Speed over Keras",
-    ]
+    header = ["Network", "Batch", "Keras, best ms", "Skysieve, best ms"]
+    header += ["With fresh skies, mean ms"]
     table("A training step", header, [row("quijote", 100), row("cenn", 3)])

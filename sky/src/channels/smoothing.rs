@@ -28,8 +28,16 @@ impl Kernel {
         Self { taps: taps.iter().map(|tap| (tap / sum) as f32).collect() }
     }
 
-    /// The smoothed image.
+    /// The smoothed image. Wider vectors change no bit of it.
     pub fn apply(&self, image: &Array2<f32>) -> Array2<f32> {
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || self.smooth(image),
+        )
+    }
+
+    #[inline(always)]
+    fn smooth(&self, image: &Array2<f32>) -> Array2<f32> {
         let (rows, columns) = image.dim();
         // In one long line with a margin of zeros, both passes are sums of shifted copies.
         let reach = self.taps.len() - 1;
@@ -39,9 +47,12 @@ impl Kernel {
         for (row, values) in image.outer_iter().enumerate() {
             ndarray::aview_mut1(&mut line[margin + row * pitch..][..columns]).assign(&values);
         }
+        let mut sums = vec![0.0; rows * pitch];
         for step in [1, pitch] {
             let part = |start: usize| &line[start..][..rows * pitch];
-            let mut sums: Vec<f32> = part(margin).iter().map(|x| x * self.taps[0]).collect();
+            for (sum, centre) in sums.iter_mut().zip(part(margin)) {
+                *sum = centre * self.taps[0];
+            }
             for (distance, tap) in self.taps.iter().enumerate().skip(1) {
                 let (before, after) =
                     (part(margin - distance * step), part(margin + distance * step));

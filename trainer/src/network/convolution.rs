@@ -57,7 +57,7 @@ impl Convolution {
 
     /// Frames a fine image with zeros, and drops the pixels that no window reaches.
     pub fn pad(&self, fine: Tensor<4>) -> Tensor<4> {
-        reframe(fine, [0, 0], self.windows.pad_before, self.windows.padded().size())
+        self.reframe(fine, [0, 0], self.windows.pad_before, self.windows.padded().size())
     }
 
     /// The coarse image of a padded fine one.
@@ -102,7 +102,7 @@ impl Convolution {
                     .permute(CHANNELS_LAST)
             }
         };
-        reframe(padded, windows.pad_before, [0, 0], windows.fine.size())
+        self.reframe(padded, windows.pad_before, [0, 0], windows.fine.size())
     }
 
     /// Adds to `gradient` the derivative of `Σ coarse · apply(padded)` by each weight.
@@ -134,6 +134,44 @@ impl Convolution {
                 super::add_to(gradient, floats(&sums.permute([2, 3, 1, 0]).into_data()));
             }
         }
+    }
+
+    /// An image of `size`, zero but for what fits of `source` with its pixel `from` placed at `to`.
+    fn reframe(
+        &self,
+        source: Tensor<4>,
+        from: [usize; 2],
+        to: [usize; 2],
+        size: [usize; 2],
+    ) -> Tensor<4> {
+        let ([samples, height, width, channels], device) = (source.dims(), source.device());
+        if from == to && from == [0, 0] && size == [height, width] {
+            return source;
+        }
+        let rows = height.saturating_sub(from[0]).min(size[0].saturating_sub(to[0]));
+        let columns = width.saturating_sub(from[1]).min(size[1].saturating_sub(to[1]));
+        let zeros = || Tensor::zeros([samples, size[0], size[1], channels], &device);
+        if rows == 0 || columns == 0 {
+            return zeros();
+        }
+        if let Weights::Tensor(_) = self.weights {
+            let region =
+                |[y, x]: [usize; 2]| [0..samples, y..y + rows, x..x + columns, 0..channels];
+            return zeros().slice_assign(region(to), source.slice(region(from)));
+        }
+        // On the CPU, whole rows are copied at once.
+        let (source, shape) = (source.into_data(), Shape::new(channels, size[0], size[1]));
+        let (source, length) = (floats(&source), columns * channels);
+        let mut framed = Vec::with_capacity(samples * shape.values());
+        for (sample, row) in ndarray::indices((samples, rows)) {
+            let start = |[y, x]: [usize; 2], [height, width]: [usize; 2]| {
+                ((sample * height + y + row) * width + x) * channels
+            };
+            framed.resize(start(to, size), 0.0);
+            framed.extend_from_slice(&source[start(from, [height, width])..][..length]);
+        }
+        framed.resize(samples * shape.values(), 0.0);
+        image(framed, samples, shape, &device)
     }
 }
 
@@ -190,28 +228,4 @@ impl Windows {
 fn image(values: Vec<f32>, samples: usize, shape: Shape, device: &Device) -> Tensor<4> {
     let shape = [samples, shape.height, shape.width, shape.channels];
     Tensor::from_data(TensorData::new(values, shape), device)
-}
-
-/// An image of `size`, zero but for what fits of `source` with its pixel `from` placed at `to`.
-fn reframe(source: Tensor<4>, from: [usize; 2], to: [usize; 2], size: [usize; 2]) -> Tensor<4> {
-    let [samples, height, width, channels] = source.dims();
-    if from == to && from == [0, 0] && size == [height, width] {
-        return source;
-    }
-    let rows = height.saturating_sub(from[0]).min(size[0].saturating_sub(to[0]));
-    let columns = width.saturating_sub(from[1]).min(size[1].saturating_sub(to[1]));
-    let zeros = |device| Tensor::<3>::zeros([samples, size[0], size[1] * channels], device);
-    let device = source.device();
-    // With columns and channels on one axis, burn copies whole rows.
-    let region =
-        |[y, x]: [usize; 2]| [0..samples, y..y + rows, x * channels..(x + columns) * channels];
-    let kept = || source.reshape([samples, height, width * channels]).slice(region(from));
-    let framed = if rows == 0 || columns == 0 {
-        zeros(&device)
-    } else if [rows, columns] == size {
-        kept()
-    } else {
-        zeros(&device).slice_assign(region(to), kept())
-    };
-    framed.reshape([samples, size[0], size[1], channels])
 }

@@ -26,7 +26,7 @@ pub struct Terms {
     pub step: usize,
 }
 
-/// The right factor, cut into strips of columns that are one or two vectors wide.
+/// The right factor, cut into strips of columns that are one to three vectors wide.
 pub struct Panels {
     values: Vec<f32>,
     terms: usize,
@@ -39,7 +39,13 @@ impl Panels {
     pub fn new(matrix: ndarray::ArrayView2<f32>) -> Self {
         let (terms, columns) = matrix.dim();
         let lanes = Arch::new().dispatch(Lanes);
-        let width = if columns > lanes { 2 * lanes } else { lanes };
+        let padded = |vectors: usize| columns.next_multiple_of(vectors * lanes);
+        let width = match columns > lanes {
+            // Only AVX-512 has the registers for three.
+            true if lanes == 16 && padded(3) <= padded(2) => 3 * lanes,
+            true => 2 * lanes,
+            false => lanes,
+        };
         let mut values = vec![0.0; columns.next_multiple_of(width) * terms];
         let strips = matrix.axis_chunks_iter(ndarray::Axis(1), width);
         for (panel, strip) in values.chunks_exact_mut(terms * width).zip(strips) {
@@ -92,10 +98,10 @@ impl WithSimd for Product<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        if self.right.width == S::F32_LANES {
-            self.run::<S, 8, 1>(simd);
-        } else {
-            self.run::<S, 6, 2>(simd);
+        match self.right.width / S::F32_LANES {
+            1 => self.run::<S, 8, 1>(simd),
+            2 => self.run::<S, 6, 2>(simd),
+            _ => self.run::<S, 6, 3>(simd),
         }
     }
 }
