@@ -1,6 +1,7 @@
 """Trains a network in PyTorch, quantizes it and cleans maps, in the current folder."""
 
 from pathlib import Path
+from typing import Any
 
 import healpy
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 import skysieve
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating[Any]]
 
 
 def simulate(seed: int) -> tuple[list[str], Floats, Floats]:
@@ -23,7 +24,7 @@ def simulate(seed: int) -> tuple[list[str], Floats, Floats]:
     return sky["maps"], bands.astype(np.float32), cmb.astype(np.float32)
 
 
-class Network(nn.Module):
+class Network(nn.Module):  # type: ignore[misc, unused-ignore]
     """The V band, corrected by a perceptron of band differences, which hold no CMB."""
 
     def __init__(self) -> None:
@@ -49,7 +50,8 @@ def train(bands: Tensor, cmb: Tensor, steps: int = 2000) -> Network:
         torch.autograd.backward(loss)
         optimizer.step()
         schedule.step()
-    return network.eval()
+    network.eval()
+    return network
 
 
 def rms(values: Floats) -> float:
