@@ -3,6 +3,7 @@
 
 use std::{fs, path::Path, time::Duration};
 
+use engine::format::Numbers;
 use engine::{Digest, Engine, Kernel, Model, RunError, Stream};
 use firmware_sim::frame::{Deframer, Frame};
 use firmware_sim::host::{Error, Fault, Faults, Link, Outcome, Platform, Session};
@@ -233,6 +234,14 @@ fn a_board_that_misbehaves_is_a_named_error() {
     assert!(matches!(error(right, Reply::Lost), Error::Resetting(_)));
     assert!(matches!(error(right, took(0)), Error::Protocol));
     assert!(matches!(error(right, took(1)), Error::Digest));
+
+    let (values, digest) = (Numbers::new(&[0; 8]), Digest::of(&[0.0; 2]));
+    let pixel = Results { taken: 1, samples: 1, values, digest, ..Results::default() };
+    let miscounted = Results { withheld: 2, ..pixel.clone() };
+    let unasked = Results { quick_look: values, ..pixel };
+    for results in [miscounted, unasked] {
+        assert!(matches!(error(right, Reply::Results(results)), Error::Protocol));
+    }
 }
 
 /// A board whose host sends one frame.

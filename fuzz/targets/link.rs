@@ -67,8 +67,12 @@ struct Scripted {
 impl Board for Scripted {
     fn read(&mut self, buffer: &mut [u8]) -> usize {
         while self.unread.is_empty()
-            && let Some(record) = self.records.pop_front()
+            && let Some(mut record) = self.records.pop_front()
         {
+            // The CRC must follow the message at once.
+            if let Ok((_, rest)) = postcard::take_from_bytes::<Request>(&record.body) {
+                record.body.truncate(record.body.len() - rest.len());
+            }
             self.unread = record.wire(self.answered.wrapping_add(1)).into();
         }
         self.unread.read(buffer).unwrap()

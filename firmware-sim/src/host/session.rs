@@ -180,7 +180,8 @@ impl Session {
             received.quick_look.extend(results.quick_look.iter());
             job.outcome.ticks = job.outcome.ticks.saturating_add(results.ticks);
             let taken = usize::from(results.taken) * channels;
-            let moved = taken > 0 || results.samples > 0 || !results.values.is_empty();
+            let gave = results.samples > 0 || !results.values.is_empty();
+            let moved = if survey { taken > 0 && !gave } else { taken > 0 || gave };
             (moved && taken <= pixels.len()).then_some((taken, results.digest))
         })?;
         job.digest.update(&received.values[known..]);
@@ -195,7 +196,12 @@ impl Session {
         let (Received { samples, withheld, values, quick_look }, size) =
             (received, self.output.0.values());
         let output = job.output.get_mut(job.done * size..(job.done + samples) * size)?;
-        if samples == 0 || values.len() != output.len() {
+        let looks = if self.quick_look { values.len() } else { 0 };
+        if samples == 0
+            || withheld > samples
+            || values.len() != output.len()
+            || quick_look.len() != looks
+        {
             return None;
         }
         for (output, values) in output.chunks_mut(size).zip(values.chunks(size)) {

@@ -17,7 +17,14 @@ unsafe extern "C" {
     fn read(file: c_int, buffer: *mut u8, count: usize) -> isize;
     fn write(file: c_int, bytes: *const u8, count: usize) -> isize;
     safe fn lseek(file: c_int, offset: isize, whence: c_int) -> isize;
-    fn mmap(at: usize, bytes: usize, access: c_int, flags: c_int, file: c_int, skip: isize) -> *const u8;
+    fn mmap(
+        at: usize,
+        bytes: usize,
+        access: c_int,
+        flags: c_int,
+        file: c_int,
+        skip: isize,
+    ) -> *const u8;
     safe fn calloc(count: usize, size: usize) -> *mut u8;
     safe fn abort() -> !;
 }
