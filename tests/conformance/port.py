@@ -56,7 +56,7 @@ def mix(total: Array, matrix: Array, x: Array) -> Array:
 
 
 def rescale(total: Array, shift: int) -> Array:
-    return (total + (1 << shift >> 1)) >> shift
+    return np.asarray((total + (1 << shift >> 1)) >> shift)
 
 
 def joins(
