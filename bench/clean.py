@@ -58,7 +58,8 @@ def write_band(
 def peer(paths: list[str], output: str) -> None:
     """Prints the best time of what a user would otherwise write."""
     session = ort.InferenceSession(str(ROOT / "models/wmap-p.onnx"))
-    name, times = session.get_inputs()[0].name, []
+    name = session.get_inputs()[0].name
+    times: list[float] = []
     while not times or (len(times) < 5 and sum(times) < TIME_LIMIT):
         start = time.perf_counter()
         maps = [

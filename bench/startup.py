@@ -7,7 +7,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -51,7 +51,7 @@ def rows(folder: Path, sizes: list[int]) -> Iterator[list[str]]:
         hp.write_map(path, sky, dtype=np.float32, column_units="uK")
     imports = partial(subprocess.check_call, [sys.executable, "-c", "import healpy"])
     spectra = ["spectra", maps[32], "-o", folder / "cl.csv"]
-    cases = [
+    cases: list[tuple[str, Sequence[object], Callable[[], object]]] = [
         ("start and load `wmap-p`; import healpy", ["inspect", "wmap-p"], imports),
         *(
             (f"`inspect`, nside {n}", ["inspect", maps[n]], partial(describe, maps[n]))
