@@ -4,8 +4,8 @@
 
 use ndarray::{Array1, Axis as At};
 
-use super::Outcome;
 use super::constant::Constant;
+use super::{MAX_AXIS, MAX_CONSTANT_VALUES, Outcome};
 use crate::graph::{Layout, NodeId, Shape};
 
 /// What an axis of a tensor in the file runs over.
@@ -92,6 +92,17 @@ impl Flow {
         }
         let axes = [Axis::Batch, Axis::Channel, Axis::Row, Axis::Column];
         axes.into_iter().enumerate().try_for_each(|(at, axis)| self.require(at, axis))
+    }
+
+    /// Refuses a length for which later nodes would make huge arrays.
+    pub fn bounded(self) -> Outcome<Self> {
+        for (&axis, &length) in self.axes.iter().zip(&self.dims) {
+            let limit = if axis == Axis::Batch { MAX_CONSTANT_VALUES } else { MAX_AXIS };
+            if length > limit {
+                return Err(format!("its {axis:?} axis has length {length}; the limit is {limit}"));
+            }
+        }
+        Ok(self)
     }
 
     /// The value that a constant, broadcast against this tensor, has in each channel.

@@ -117,7 +117,9 @@ impl<'a> File<'a> {
         let graph = Graph::new(shape, layout).map_err(|error| Failure { after: 0, error })?;
         let mut builder =
             Builder { graph, name: String::new(), parameters: 0, paddings: HashMap::new() };
-        let input = Flow::new(Graph::INPUT, shape, layout, batch);
+        let input = Flow::new(Graph::INPUT, shape, layout, batch).bounded().map_err(|cause| {
+            Failure { after: 0, error: GraphError { node: self.input.to_owned(), cause } }
+        })?;
         let mut values = HashMap::from([(self.input, Value::Flow(input))]);
         let needed = self.needed();
         let mut held = 0;
@@ -186,7 +188,7 @@ impl<'a> File<'a> {
             "Shape" => shape_of(&call)?,
             "CastLike" if call.constant(0).is_ok() => constant::fold(&call)?,
             _ if call.inputs.iter().any(|input| matches!(input, Some(Value::Flow(_)))) => {
-                return builder.operator(&call).map(Value::Flow);
+                return builder.operator(&call)?.bounded().map(Value::Flow);
             }
             _ => constant::fold(&call)?,
         };

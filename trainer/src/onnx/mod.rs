@@ -20,6 +20,8 @@ use crate::graph::{Graph, GraphError};
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
 /// The most values in all weights and constants together.
 pub const MAX_CONSTANT_VALUES: usize = 1 << 27;
+/// The longest axis of a sample, as in the engine.
+pub const MAX_AXIS: usize = u16::MAX as usize;
 /// The most operators in one file.
 pub const MAX_NODES: usize = 20_000;
 

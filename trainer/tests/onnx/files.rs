@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use trainer::graph::{Layout, Op};
+use trainer::graph::{Graph, Layout, Op, Shape};
 use trainer::onnx::{export, import, read};
 use trainer::quantize::{MAX_RELATIVE_RMS, quantize};
 
@@ -78,6 +78,14 @@ fn our_exports_come_back_as_the_same_function() {
         let (back, inputs) = (import(&export(&net.graph)).unwrap(), net.samples(2, 0));
         assert!(relative_rms(&float(&back, &inputs), &float(&net.graph, &inputs)) < 1e-6);
     }
+}
+
+#[test]
+fn a_small_file_cannot_ask_for_a_huge_axis() {
+    let mut graph = Graph::new(Shape::vector(1 << 27), Layout::Vector).unwrap();
+    graph.then("tanh", Op::Tanh).unwrap();
+    let refusal = import(&export(&graph)).unwrap_err();
+    assert!(refusal.to_string().contains("the limit is 65535"), "{refusal}");
 }
 
 #[test]
