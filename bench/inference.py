@@ -24,7 +24,6 @@ ROUNDS = 2
 
 @dataclass
 class Contender:
-    name: str
     time: Callable[[], float]
     error: float = 0
     seconds: float = np.inf
@@ -69,16 +68,13 @@ class Case:
 
     def engine(self, *options: object, threads: int = 1) -> Contender:
         command = ("bench", self.model, self.array, "--threads", threads, *options)
-        return Contender("Skysieve", lambda: skysieve(*command)["seconds"], self.error)
+        return Contender(lambda: skysieve(*command)["seconds"], self.error)
 
     def onnx_runtime(self, block: int, bands_as_rows: bool = False) -> Contender:
         run = onnx_runtime(self.net.onnx(bands_as_rows))
         blocks = np.split(self.x, len(self.x) // block)
         blocks = [np.ascontiguousarray(x.T if bands_as_rows else x) for x in blocks]
-        name = "bands as rows" if bands_as_rows else "pixels as rows"
-        return Contender(
-            name, lambda: best_seconds(lambda: [run(x) for x in blocks], 0.1)
-        )
+        return Contender(lambda: best_seconds(lambda: [run(x) for x in blocks], 0.1))
 
     def litert(self, block: int, int8: bool) -> Contender:
         kind = "int8" if int8 else "f32"
@@ -101,7 +97,7 @@ class Case:
         found = np.moveaxis(np.concatenate([run(x) for x in blocks]), -1, 1)
         error = relative_rms(found, self.expected)
         return Contender(
-            kind, lambda: best_seconds(lambda: [run(x) for x in blocks], 0.1), error
+            lambda: best_seconds(lambda: [run(x) for x in blocks], 0.1), error
         )
 
 
@@ -109,17 +105,18 @@ def perceptron_row(case: Case) -> list[str]:
     def rate(each: Contender) -> str:
         return f"{PIXELS / each.seconds / 1e6:.0f}"
 
-    ours, *peers = race(
+    ours, runtime, floats, int8 = race(
         [case.engine()],
         [case.onnx_runtime(block, rows) for block in BLOCKS for rows in (False, True)],
-        [case.litert(block, int8) for block in BLOCKS for int8 in (False, True)],
+        *([case.litert(block, int8) for block in BLOCKS] for int8 in (False, True)),
     )
+    peers = (runtime, floats, int8)
     return [
         case.net.name,
-        rate(ours),
-        *(f"{rate(peer)} ({peer.name})" for peer in peers),
+        *map(rate, (ours, *peers)),
         f"{min(peer.seconds for peer in peers) / ours.seconds:.2f}",
-        f"{ours.error:.1e}",
+        f"{min(runtime.seconds, floats.seconds) / ours.seconds:.2f}",
+        *(f"{each.error:.1e}" for each in (ours, int8)),
     ]
 
 
@@ -160,20 +157,14 @@ def main() -> None:
         large = [Case(net, Path(folder), 1, 4) for net in unets()]
         table(
             f"Perceptrons: million pixels a second, one thread, {PIXELS} pixels",
-            [
-                "network",
-                "Skysieve",
-                "ONNX Runtime",
-                "LiteRT",
-                "× fastest peer",
-                "relative rms",
-            ],
+            ["network", "Skysieve", "ONNX Runtime f32", "LiteRT f32", "LiteRT int8"]
+            + ["× fastest peer", "× fastest f32", "relative rms", "int8's"],
             map(perceptron_row, small),
         )
         table(
             "U-Nets: milliseconds a patch, one thread",
             ["network", "Skysieve", "ONNX Runtime f32", "LiteRT int8"]
-            + ["× ONNX Runtime", "× LiteRT", "relative rms", "LiteRT's"],
+            + ["× ONNX Runtime", "× LiteRT", "relative rms", "int8's"],
             map(unet_row, large),
         )
         table(

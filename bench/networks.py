@@ -214,8 +214,10 @@ def pooled(name: str, shape: Sequence[int], outputs: int, *widths: int) -> Netwo
 def perceptrons() -> list[Network]:
     return [
         perceptron("Tanh", 10, 5, 3, 2),
+        perceptron("Tanh", 5, 8, 8, 1),
         perceptron("LeakyRelu", 4, 16, 8, 1),
         perceptron("Tanh", 7, 13, 3),
+        perceptron("Relu", 12, 16, 16, 3),
         perceptron("Relu", 10, 32, 32, 2),
         perceptron("Tanh", 18, 64, 32, 4),
     ]

@@ -156,8 +156,12 @@ def time_study(folder: Path) -> None:
     """Prints the table of the QUIJOTE study. A second run would resume, so each has one."""
     skysieve("simulate", "quijote", "--halves", "-o", folder / "survey")
     halves = sorted((folder / "survey").glob("*_half?.fits"))
-    rows = []
-    for name, maps in {"eight half maps": halves, "simulated": ["--nside=512"]}.items():
+    rows: list[list[object]] = []
+    cases: dict[str, list[object]] = {
+        "eight half maps": [*halves],
+        "simulated": ["--nside=512"],
+    }
+    for name, maps in cases.items():
         for quick in [[], ["--quick"]]:
             out = folder / f"study{len(rows)}"
             options = ["-o", out, "--threads", 2, *quick]
