@@ -142,9 +142,6 @@ pub fn fit(
     settings.check().map_err(FitError::Settings)?;
     let layers = parameters::slots(job.graph);
 
-    // Once glibc has freed a block this large, it stops handing each step's buffers back to the
-    // system, which takes a tenth of the time.
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(30 << 20)));
     let mut state = start(&job)?;
     let (started, earlier) = (Instant::now(), state.seconds);
     while state.step < settings.steps {

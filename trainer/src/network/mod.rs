@@ -10,6 +10,9 @@ pub(crate) mod parameters;
 #[cfg(test)]
 mod tests;
 
+use std::hint::black_box;
+use std::sync::Once;
+
 use burn::tensor::activation::leaky_relu;
 use burn::tensor::module::{max_pool2d, max_pool2d_with_indices, max_pool2d_with_indices_backward};
 use burn::tensor::ops::MaxPoolOptions;
@@ -58,6 +61,10 @@ impl Activations {
 impl<'a> Network<'a> {
     /// Takes the parameters as [`parameters::gather`] lays them out.
     pub fn new(graph: &'a Graph, parameters: &[f32], device: Device) -> Self {
+        // Once glibc has freed a block this large, it stops handing each batch's buffers back to
+        // the system, which takes a tenth of the time or more.
+        static KEEP_MEMORY: Once = Once::new();
+        KEEP_MEMORY.call_once(|| drop(black_box(Vec::<u8>::with_capacity(30 << 20))));
         let burn = device.burn();
         if device == Device::Cpu {
             Self::with(graph, parameters, &burn, Convolution::packed)
