@@ -18,7 +18,7 @@ from common import skysieve as command
 
 import skysieve
 
-ROUNDS = 3
+ROUNDS = 4
 
 
 def best_of_rounds(*timers: Callable[[], float]) -> list[float]:
@@ -122,7 +122,7 @@ def commands() -> None:
 
     simulate_and_clean(32)
     maps = simulate_and_clean(512)
-    read = (healpy.read_map(file, field=(1, 2), nest=True) for file in maps)
+    read = (healpy.read_map(file, field=(0, 1), nest=True) for file in maps)
     bands = dict(
         zip((Path(file).stem.split("_")[-2] for file in maps), read, strict=True)
     )

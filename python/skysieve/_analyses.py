@@ -23,10 +23,17 @@ def table(serialized: dict[str, Any], summary: dict[str, Any]) -> Table:
     columns = Table()
     for index, name in enumerate(serialized["names"]):
         cells = [row[index] for row in serialized["rows"]]
-        blank = "" if any(isinstance(cell, str) for cell in cells) else np.nan
-        columns[name] = np.array([blank if cell is None else cell for cell in cells])
+        has_text = any(isinstance(cell, str) for cell in cells)
+        columns[name] = (
+            np.array(list(map(text, cells))) if has_text else np.array(cells, float)
+        )
     columns.summary = summary
     return columns
+
+
+def text(cell: Any) -> str:
+    """A cell of a column that mixes names and numbers, as the CSV file has it."""
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else cell or ""
 
 
 def spectra(
