@@ -214,6 +214,6 @@ fn missing_and_mismatched_maps_are_refused_before_any_simulation() {
 fn skies_from_healpy_are_recovered_within_their_errors() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/quijote_skies.py");
     let mut python = Command::new(required("SKYSIEVE_PYTHON"));
-    python.args([script, "--skies", "12", "--quick", "--skysieve"]);
+    python.args([script, "--skies", "24", "--quick", "--skysieve"]);
     assert!(python.arg(env!("CARGO_BIN_EXE_skysieve")).status().unwrap().success());
 }
