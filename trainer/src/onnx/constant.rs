@@ -10,6 +10,9 @@ use onnx_rs::ast::{AttributeType, DataLocation, DataType, TensorProto};
 use super::call::{Call, MAX_RANK, broadcast, index, product};
 use super::{MAX_CONSTANT_VALUES, MAX_FILE_BYTES, Outcome};
 
+/// A cut takes memory for each position along its axis, even in an empty array.
+const MAX_CUT_AXIS: usize = 1 << 20;
+
 /// Numbers of any type. An `f64` holds every weight exactly, and every size that is not "to the end".
 #[derive(Clone)]
 pub(super) struct Constant {
@@ -157,6 +160,11 @@ pub(super) fn fold(call: &Call) -> Outcome<Constant> {
         "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" => {
             let reshaped = first.values.to_shape(call.reshaped(dims)?);
             reshaped.map_err(|error| error.to_string())?.into_owned()
+        }
+        "Slice" | "Split" | "Gather" if dims.iter().any(|&dim| dim > MAX_CUT_AXIS) => {
+            return Err(format!(
+                "it cuts a constant of {dims:?}; the limit is {MAX_CUT_AXIS} an axis"
+            ));
         }
         "Slice" | "Split" | "Gather" => {
             let mut values = first.values.clone();

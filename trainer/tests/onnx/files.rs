@@ -89,6 +89,12 @@ fn a_small_file_cannot_ask_for_a_huge_axis() {
 }
 
 #[test]
+fn an_empty_constant_with_a_huge_axis_is_not_cut() {
+    let refusal = import(include_bytes!("empty-constant.onnx")).unwrap_err();
+    assert!(refusal.to_string().contains("the limit is 1048576"), "{refusal}");
+}
+
+#[test]
 fn no_truncation_or_flipped_bit_panics() {
     for name in ["keras-unet.onnx", "pytorch-script-unet.onnx"] {
         let mut bytes = std::fs::read(exported(name)).unwrap();
