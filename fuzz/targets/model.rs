@@ -139,7 +139,7 @@ fn compare(model: &Model, choice: usize) {
             _ => engine.run(&input, &mut output, &mut arena),
         };
         // The self-test of a stream takes one pixel at a time, as firmware may.
-        if kernel == Kernel::Portable && choice % 5 == 0 {
+        if kernel == Kernel::Portable && choice.is_multiple_of(5) {
             let whole = engine.test_digest(&mut vec![0.0; from], &mut vec![0.0; to], &mut arena);
             let streamed: Result<(), RunError> =
                 Stream::new(model, &mut arena).unwrap().self_test();
