@@ -21,18 +21,11 @@ from typing import NamedTuple
 import healpy as hp
 import numpy as np
 from numpy.typing import NDArray
+from survey import BANDS, BEAM_AREA, cmb_per_rj
 
 Maps = NDArray[np.float64]
 
 NSIDE, LMAX = 128, 383
-# Frequency in GHz, beam in arcminutes, and white noise in µK per 1° beam.
-BANDS = {
-    "11": (11.1, 55.38, 42.1),
-    "13": (12.9, 55.84, 37.9),
-    "17": (16.8, 38.95, 35.8),
-    "19": (18.8, 40.32, 38.2),
-}
-BEAM_AREA = np.pi * np.radians(1) ** 2 / (4 * np.log(2))
 SHARES = {"half1": 0.45, "half2": 0.55}
 QUANTITIES = ["A_EE", "A_BB", "alpha_EE", "alpha_BB", "ratio"]
 ELL = np.maximum(np.arange(LMAX + 1), 2)
@@ -82,8 +75,7 @@ def synthesize(e_and_b: list[NDArray[np.complex128]], window: Maps) -> Maps:
 
 def response(ghz: float) -> float:
     """Synchrotron in thermodynamic units, for an index of -3."""
-    x = ghz / 56.79
-    return float(ghz**-3 * np.expm1(x) ** 2 / (x**2 * np.exp(x)))
+    return ghz**-3 * cmb_per_rj(ghz)
 
 
 def unit_noise(rng: np.random.Generator, one_over_f: bool) -> list[Maps]:

@@ -17,6 +17,7 @@ from pathlib import Path
 import healpy as hp
 import numpy as np
 from numpy.typing import NDArray
+from survey import BANDS, BEAM_AREA, cmb_per_rj
 
 Maps = NDArray[np.float64]
 Modes = NDArray[np.complex128]
@@ -26,25 +27,11 @@ NSIDE, LMAX = 512, 600
 # PySM's map holds the real sky up to this multipole.
 JOIN = 36
 INDEX = -3.1
-# Frequency in GHz, beam in arcminutes, and white noise in µK per 1° beam.
-BANDS = {
-    "11": (11.1, 55.38, 42.1),
-    "13": (12.9, 55.84, 37.9),
-    "17": (16.8, 38.95, 35.8),
-    "19": (18.8, 40.32, 38.2),
-}
-BEAM_AREA = np.pi * np.radians(1) ** 2 / (4 * np.log(2))
 
 
 def beam(arcmin: float) -> Maps:
     """The transfer function of a Gaussian beam for E and B."""
     return np.array(hp.gauss_beam(np.radians(arcmin / 60), LMAX, pol=True)[:, 1])
-
-
-def cmb_per_rj(ghz: float) -> float:
-    """The factor from Rayleigh-Jeans to thermodynamic temperature."""
-    x = ghz / 56.79
-    return float(np.expm1(x) ** 2 / (x**2 * np.exp(x)))
 
 
 def scaling(ghz: float) -> float:
