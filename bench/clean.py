@@ -15,7 +15,7 @@ import healpy as hp
 import numpy as np
 import onnxruntime as ort
 from astropy.io import fits
-from common import BINARY, ROOT, table
+from common import BINARY, ROOT, cost, table
 
 BANDS = {"K": 22.8, "Ka": 33.0, "Q": 40.6, "V": 60.8, "W": 93.5}
 TIME_LIMIT = 2.0
@@ -78,29 +78,6 @@ def peer(paths: list[str], output: str) -> None:
     print(min(times))
 
 
-def measure(command: list[str]) -> tuple[float, float, str]:
-    """A process's seconds, peak memory in MiB and output."""
-    # A child's peak counts its parent's memory at the fork, so a small parent starts it.
-    starter = (
-        "import resource, subprocess, sys, time\n"
-        "start = time.perf_counter()\n"
-        "subprocess.run(sys.argv[1:], check=True)\n"
-        "peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss\n"
-        "print(time.perf_counter() - start, peak / 1024)"
-    )
-    done = subprocess.run(
-        [sys.executable, "-Sc", starter, *command],
-        check=False,
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    *output, last = done.stdout.splitlines()
-    seconds, peak = map(float, last.split())
-    return seconds, peak, "\n".join(output)
-
-
 def compare(folder: Path, nside: int, variant: str) -> list[object]:
     """One row of the table."""
     paths = [folder / f"wmap_band_iqumap_{band}_v5.fits" for band in BANDS]
@@ -116,11 +93,9 @@ def compare(folder: Path, nside: int, variant: str) -> list[object]:
     while len(runs) < 2 or (
         len(runs) < 10 and sum(run[0] for run in runs) < TIME_LIMIT
     ):
-        runs.append(measure([str(BINARY), "clean", "wmap-p", *files, "-o", ours]))
+        runs.append(cost([str(BINARY), "clean", "wmap-p", *files, "-o", ours]))
     seconds, peak = min(run[0] for run in runs), max(run[1] for run in runs)
-    _, peer_peak, printed = measure(
-        [sys.executable, __file__, "--peer", *files, theirs]
-    )
+    _, peer_peak, printed = cost([sys.executable, __file__, "--peer", *files, theirs])
     a, b = (hp.read_map(path, field=0, nest=None) for path in (ours, theirs))
     if not np.std(a - b) < 2e-3 * np.std(b):
         sys.exit(f"the two results differ at nside {nside}")

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -34,6 +35,29 @@ def best_seconds(
         call()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def cost(command: list[str]) -> tuple[float, float, str]:
+    """A process's seconds, peak memory in MiB and output."""
+    # A child's peak counts its parent's memory at the fork, so a small parent starts it.
+    starter = (
+        "import resource, subprocess, sys, time\n"
+        "start = time.perf_counter()\n"
+        "subprocess.run(sys.argv[1:], check=True)\n"
+        "peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss\n"
+        "print(time.perf_counter() - start, peak / 1024)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-Sc", starter, *command],
+        check=False,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    *output, last = done.stdout.splitlines()
+    seconds, peak = map(float, last.split())
+    return seconds, peak, "\n".join(output)
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

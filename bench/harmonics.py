@@ -115,9 +115,7 @@ def compare_transforms() -> Iterator[list[str]]:
 
 
 def main() -> None:
-    """Builds the transforms' timer, and prints both tables."""
-    build = "cargo build --quiet --release --workspace --example time_transforms"
-    subprocess.run(build.split(), cwd=ROOT, check=True)
+    """Prints both tables."""
     with tempfile.TemporaryDirectory() as folder:
         header = [
             "Masked Q, U",

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import BINARY, ROOT, skysieve, table
+from common import BINARY, ROOT, cost, skysieve, table
 
 TIMER = ROOT / "target/release/examples/time_patch"
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
@@ -120,21 +120,7 @@ def write_survey(folder: Path, nside: int) -> list[Path]:
 def measure(*arguments: object, repeats: int = 3) -> list[str]:
     """The least seconds of some runs of a command, and its peak memory."""
     command = [str(BINARY), *map(str, arguments)]
-    # A child's peak memory starts at its parent's, so a small Python stands between.
-    spawn = "import os, sys, time; t = time.perf_counter(); "
-    spawn += "_, s, use = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0); "
-    spawn += "print(time.perf_counter() - t, use.ru_maxrss / 1024); sys.exit(s != 0)"
-    runs = []
-    for _ in range(repeats):
-        done = subprocess.run(
-            [sys.executable, "-S", "-c", spawn, *command],
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        if done.returncode != 0:
-            raise SystemExit(done.stderr)
-        runs.append([float(word) for word in done.stdout.split()[-2:]])
+    runs = [cost(command) for _ in range(repeats)]
     return [f"{min(run[0] for run in runs):.2f}", f"{max(run[1] for run in runs):.0f}"]
 
 
@@ -165,8 +151,8 @@ def time_study(folder: Path) -> None:
         for quick in [[], ["--quick"]]:
             out = folder / f"study{len(rows)}"
             options = ["-o", out, "--threads", 2, *quick]
-            cost = measure("study", "quijote", *maps, *options, repeats=1)
-            rows.append([name, "`--quick`" if quick else "default", *cost])
+            taken = measure("study", "quijote", *maps, *options, repeats=1)
+            rows.append([name, "`--quick`" if quick else "default", *taken])
     header = ["Data", "Settings", "Seconds", "MiB"]
     table("`study quijote` at nside 512, on two threads", header, rows)
 
