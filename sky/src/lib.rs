@@ -21,7 +21,7 @@ mod table;
 pub mod text;
 pub mod units;
 
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Note, Result};
 pub use healpix::{Frame, Grid, Nside, Ordering};
 pub use instrument::{Band, Instrument};
 pub use map::{Map, Stokes, UNSEEN, Weight, calibrate};

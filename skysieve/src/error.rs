@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+pub use sky::ErrorKind;
+
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -36,6 +38,14 @@ impl Error {
     /// A file that the system could not write.
     pub fn write(path: &Path, cause: std::io::Error) -> Self {
         sky::Error::write(path, cause).into()
+    }
+
+    /// What the caller can do about it.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Sky(error) => error.kind(),
+            Self::Interrupted => ErrorKind::Interrupted,
+        }
     }
 
     /// Names the file that an error came from, unless it names one already.

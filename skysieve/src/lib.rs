@@ -29,7 +29,7 @@ pub mod validate;
 
 pub use card::Card;
 pub use engine;
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use model::Model;
 pub use progress::{Progress, Silent};
 pub use simulate::{SimulateOptions, Simulated, Truth, simulate};

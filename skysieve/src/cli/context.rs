@@ -49,6 +49,10 @@ impl Progress for Context {
         let _ = writeln!(io::stderr(), "{erase}{text}");
     }
 
+    fn warn(&self, text: &str) {
+        self.note(&format!("warning: {text}"));
+    }
+
     fn step(&self, stage: &str, done: usize, total: usize) -> Result<()> {
         let Ok(mut last_shown) = self.last_shown.try_lock() else { return Ok(()) };
         let mut out = io::stderr();
