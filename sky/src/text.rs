@@ -1,4 +1,4 @@
-//! Text files, as editors and shells save them.
+//! Text files as editors and shells save them, and the names by which files are given.
 
 use std::io::Read;
 use std::path::Path;
@@ -19,4 +19,14 @@ pub fn read(path: &Path) -> Result<String> {
         return Err(Error::file(path, "is over 64 MiB, too long for a text input; check the path"));
     }
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// Splits `FILE:COLUMN`. The name of a file that exists is never split.
+pub fn split_column(argument: &Path) -> (&Path, Option<&str>) {
+    match argument.to_str().and_then(|text| text.rsplit_once(':')) {
+        Some((file, column)) if !argument.exists() && Path::new(file).exists() => {
+            (Path::new(file), Some(column))
+        }
+        _ => (argument, None),
+    }
 }

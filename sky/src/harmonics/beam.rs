@@ -3,10 +3,14 @@
 use std::f64::consts::LN_2;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
 
 use super::Spin;
-use crate::table::{Table, interpolate, plain_name};
-use crate::{Error, Result};
+use crate::spectra::Mode;
+use crate::table::{Column, Table, interpolate, plain_name};
+use crate::text::split_column;
+use crate::{Error, ErrorKind, Result};
 
 /// A round beam. Its b_ℓ is an amplitude: power goes as b_ℓ². The default smooths nothing.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,7 +19,29 @@ pub struct Beam(Shape);
 #[derive(Clone, Debug, PartialEq)]
 enum Shape {
     Gaussian { fwhm_arcmin: f64 },
-    Measured { path: PathBuf, ells: Vec<f64>, values: Vec<f64> },
+    Measured { path: Option<PathBuf>, ells: Arc<[f64]>, fields: Fields },
+}
+
+/// b_ℓ at each of a table's multipoles, for T, E and B.
+#[derive(Clone, Debug, PartialEq)]
+struct Fields {
+    t: Arc<[f64]>,
+    e: Arc<[f64]>,
+    b: Arc<[f64]>,
+}
+
+impl Fields {
+    fn alike(values: Arc<[f64]>) -> Self {
+        Self { t: values.clone(), e: values.clone(), b: values }
+    }
+
+    fn of(&self, mode: Mode) -> &Arc<[f64]> {
+        match mode {
+            Mode::T => &self.t,
+            Mode::E => &self.e,
+            Mode::B => &self.b,
+        }
+    }
 }
 
 impl Default for Beam {
@@ -35,48 +61,52 @@ impl Beam {
         Ok(Self(Shape::Gaussian { fwhm_arcmin }))
     }
 
-    /// Reads a text or FITS table of ℓ and b_ℓ, such as WMAP's, or one column of b_ℓ from ℓ = 0.
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::read_column(path, None)
+    /// The beam with these b_ℓ from ℓ = 0, in every field.
+    pub fn from_table(values: Vec<f64>) -> Result<Self> {
+        Self::from_tables(&values, &values, &values)
+    }
+
+    /// The same with a table for each of T, E and B. It ends where the shortest does.
+    pub fn from_tables(t: &[f64], e: &[f64], b: &[f64]) -> Result<Self> {
+        let rows = t.len().min(e.len()).min(b.len());
+        if rows == 0 || ![t, e, b].concat().iter().all(|value| value.is_finite()) {
+            return Err(Error::invalid("a beam needs a finite b_ℓ for each ℓ from 0"));
+        }
+        let fields = Fields { t: t[..rows].into(), e: e[..rows].into(), b: b[..rows].into() };
+        let ells = (0..rows).map(|ell| ell as f64).collect();
+        Ok(Self(Shape::Measured { path: None, ells, fields }))
+    }
+
+    /// Reads `FILE` or `FILE:COLUMN`: a text or FITS table of ℓ and b_ℓ, such as WMAP's, or one
+    /// column of b_ℓ from ℓ = 0. Columns that are named for T, E and B each serve their own field.
+    pub fn read(argument: &Path) -> Result<Self> {
+        let (path, column) = split_column(argument);
+        Self::read_column(path, column)
     }
 
     /// Reads the beam in the named column, for a file of several such as QUIJOTE's.
     pub fn read_column(path: &Path, column: Option<&str>) -> Result<Self> {
-        let (ells, mut table) =
-            Table::read(path)?.split_multipoles().map_err(|e| e.in_file(path))?;
-        let is_beam = |name: &&String| name.starts_with('b') && !name.contains("err");
-        let beams: Vec<_> = table.names.iter().filter(is_beam).collect();
-        let index = match (column, beams.as_slice()) {
-            (Some(name), _) => table.position(&[&plain_name(name)]),
-            (None, [name]) => table.position(&[name]),
-            (None, []) => Some(0),
-            (None, _) => None,
+        let read = |table: Table| {
+            let (ells, table) = table.split_multipoles()?;
+            let fields = choose_fields(&ells, &table, column)?;
+            Ok(Self(Shape::Measured { path: Some(path.into()), ells: ells.into(), fields }))
         };
-        let index = index.ok_or_else(|| {
-            let names = table.names.join(", ");
-            Error::file(path, format!("choose one of its columns ({names}), as in FILE:COLUMN"))
-        })?;
-        let values = table.columns.swap_remove(index);
-        if ells[0] > 2.0 || !(0.8..=1.2).contains(&values[0]) {
-            let problem = format!(
-                "starts with {} at ℓ = {}, so it is no beam; give columns of ℓ and b_ℓ, with b_ℓ \
-                 near 1 at ℓ = 0",
-                values[0], ells[0]
-            );
-            return Err(Error::file(path, problem));
-        }
-        Ok(Self(Shape::Measured { path: path.into(), ells, values }))
+        read(Table::read(path)?).map_err(|error: Error| error.in_file(path))
     }
 
     /// A width in arcminutes if `text` is a number, and otherwise a beam's `FILE` or `FILE:COLUMN`.
     pub fn from_argument(text: &str) -> Result<Self> {
-        match (text.trim().parse(), text.rsplit_once(':')) {
-            (Ok(fwhm_arcmin), _) => Self::gaussian(fwhm_arcmin),
-            (_, Some((file, column))) if Path::new(file).is_file() => {
-                Self::read_column(Path::new(file), Some(column))
-            }
-            _ => Self::read(Path::new(text)),
+        text.trim().parse().map_or_else(|_| Self::read(Path::new(text)), Self::gaussian)
+    }
+
+    /// The beam of one field, for all fields.
+    #[must_use]
+    pub fn of(&self, mode: Mode) -> Self {
+        let mut beam = self.clone();
+        if let Shape::Measured { fields, .. } = &mut beam.0 {
+            *fields = Fields::alike(fields.of(mode).clone());
         }
+        beam
     }
 
     /// The width of a Gaussian beam.
@@ -91,7 +121,7 @@ impl Beam {
     pub fn path(&self) -> Option<&Path> {
         match &self.0 {
             Shape::Gaussian { .. } => None,
-            Shape::Measured { path, .. } => Some(path),
+            Shape::Measured { path, .. } => path.as_deref(),
         }
     }
 
@@ -105,16 +135,15 @@ impl Beam {
 
     /// Refuses a measured beam that ends before `lmax`.
     pub fn require(&self, lmax: usize) -> Result<()> {
-        let Some((path, end)) = self.path().zip(self.lmax().filter(|&end| end < lmax)) else {
-            return Ok(());
-        };
-        let problem = format!(
+        let Some(end) = self.lmax().filter(|&end| end < lmax) else { return Ok(()) };
+        let error = ErrorKind::Mismatch.error(format!(
             "the beam ends at ℓ = {end}, before ℓmax = {lmax}; lower ℓmax or give a longer beam"
-        );
-        Err(Error::file(path, problem))
+        ));
+        Err(self.path().into_iter().fold(error, Error::in_file))
     }
 
-    /// b_ℓ at any real `ell`. A measured beam serves every spin, and is zero past its end.
+    /// b_ℓ at any real `ell`. Spin 2 has the beam of E; [`Beam::of`] gives that of B. A measured
+    /// beam is zero past its end.
     pub fn at(&self, ell: f64, spin: Spin) -> f64 {
         match &self.0 {
             Shape::Gaussian { fwhm_arcmin } => {
@@ -122,7 +151,10 @@ impl Beam {
                 let wave_squared = (ell * (ell + 1.0) - spin.value().pow(2) as f64).max(0.0);
                 libm::exp(-wave_squared * fwhm * fwhm / (16.0 * LN_2))
             }
-            Shape::Measured { ells, values, .. } => interpolate(ells, values, ell).unwrap_or(0.0),
+            Shape::Measured { ells, fields, .. } => {
+                let mode = if spin == Spin::Zero { Mode::T } else { Mode::E };
+                interpolate(ells, fields.of(mode), ell).unwrap_or(0.0)
+            }
         }
     }
 
@@ -133,11 +165,67 @@ impl Beam {
     }
 }
 
+/// The columns that hold the beam. Errors, row numbers and the like are told apart by their values.
+fn choose_fields(ells: &[f64], table: &Table, chosen: Option<&str>) -> Result<Fields> {
+    // Polarization has no multipoles below 2, so its beams may be zero there.
+    let quadrupole = ells.partition_point(|&ell| ell <= 2.0).saturating_sub(1);
+    let is_beam = |column: &&Column| {
+        let starts_at_one = [0, quadrupole].iter().any(|&row| column.values[row] >= 0.8);
+        ells[0] <= 2.0 && starts_at_one && column.values.iter().all(|value| value.abs() <= 1.2)
+    };
+    let beams: Vec<&Column> = table.columns.iter().filter(is_beam).collect();
+    let values = |column: &Column| Arc::<[f64]>::from(&column.values[..]);
+    let field = |names: &[&str]| {
+        let is_named = |column: &&&Column| {
+            let bare = ["", "beam", "bell", "bl", "b"].iter().flat_map(|affix| {
+                [column.name.strip_prefix(affix), column.name.strip_suffix(affix)]
+            });
+            bare.flatten().any(|name| names.contains(&name))
+        };
+        beams.iter().find(is_named).map(|column| values(column))
+    };
+    let t = field(&["t", "tt", "i", "int", "temperature"]);
+    let e = field(&["e", "ee", "p", "pol", "gradient", "polarization", "polarisation"]);
+    let named = |name: &str| beams.iter().find(|column| column.name == plain_name(name));
+    match (chosen.map(named), &beams[..], t.zip(e)) {
+        (_, [], _) => Err(Error::invalid(format!(
+            "starts with {} at ℓ = {}, so it is no beam; give columns of ℓ and b_ℓ, with b_ℓ near 1 \
+             at ℓ = 0",
+            table.columns[0].values[0], ells[0]
+        ))),
+        (Some(Some(only)), ..) | (None, [only], _) => Ok(Fields::alike(values(only))),
+        (None, _, Some((t, e))) => {
+            Ok(Fields { t, b: field(&["b", "bb", "curl"]).unwrap_or(e.clone()), e })
+        }
+        (None, [first, ..], None) if beams.iter().all(|other| other.values == first.values) => {
+            Ok(Fields::alike(values(first)))
+        }
+        (Some(None) | None, ..) => {
+            let names: Vec<_> = beams.iter().map(|column| column.heading.as_str()).collect();
+            Err(ErrorKind::Unstated.error(match names.concat().is_empty() {
+                true => "holds several beams; name its columns, as in \"ell T E B\"".into(),
+                false => {
+                    format!("choose one of its beams ({}), as in FILE:COLUMN", names.join(", "))
+                }
+            }))
+        }
+    }
+}
+
+impl FromStr for Beam {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::from_argument(text)
+    }
+}
+
 impl fmt::Display for Beam {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Shape::Gaussian { fwhm_arcmin } => write!(f, "a Gaussian of {fwhm_arcmin}′"),
-            Shape::Measured { path, .. } => path.display().fmt(f),
+            Shape::Measured { path: Some(path), .. } => path.display().fmt(f),
+            Shape::Measured { path: None, .. } => f.write_str("a table of b_ℓ"),
         }
     }
 }
