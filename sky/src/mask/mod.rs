@@ -1,27 +1,76 @@
 //! Masks: which parts of the sky count, and how much.
 
+mod dipole;
 mod distance;
 mod taper;
+pub(crate) mod weights;
 
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
+pub use self::dipole::Dipole;
 use self::distance::weigh_by_distance;
 pub use self::taper::Taper;
 use crate::harmonics::{Beam, smooth};
 use crate::resample::Overlap;
-use crate::{Error, Frame, Grid, Map, Nside, Ordering, Result, Stokes, fits};
+use crate::{Error, ErrorKind, Frame, Grid, Map, Nside, Ordering, Result, Stokes, fits};
 
-/// A weight for each pixel, in RING order: 0 is cut and 1 is kept. At least one pixel is kept.
+/// A weight for each pixel, in RING order. A pixel is cut where it is 0, and kept everywhere else.
+/// At least one pixel is kept. Clones share their weights.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mask {
     grid: Grid,
-    values: Vec<f32>,
+    values: Arc<Vec<f32>>,
+}
+
+/// A mask for T and one for Q and U. They are often the same.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Masks {
+    /// The mask of T.
+    pub temperature: Mask,
+    /// The mask of Q and U.
+    pub polarization: Mask,
+}
+
+impl From<Mask> for Masks {
+    fn from(mask: Mask) -> Self {
+        Self { temperature: mask.clone(), polarization: mask }
+    }
+}
+
+impl Masks {
+    /// Reads `FILE` or `FILE:COLUMN`, as [`fits::MapFile::masks`] describes. `ordering` serves if the
+    /// file states none.
+    pub fn read(argument: &Path, ordering: Option<Ordering>) -> Result<Self> {
+        let (path, column) = crate::text::split_column(argument);
+        fits::MapFile::open(path)?.masks(column, ordering)
+    }
+
+    /// The mask of a Stokes parameter.
+    pub fn of(&self, stokes: Stokes) -> &Mask {
+        match stokes {
+            Stokes::T => &self.temperature,
+            Stokes::Q | Stokes::U => &self.polarization,
+        }
+    }
+
+    /// Whether one mask serves both.
+    pub fn are_same(&self) -> bool {
+        self.temperature == self.polarization
+    }
 }
 
 impl Mask {
+    /// A mask from a user's weights of any scale, in the ordering of `grid`. The largest becomes 1.
+    /// A sky map is refused.
+    pub fn from_weights(grid: Grid, mut values: Vec<f32>) -> Result<Self> {
+        weights::normalize(&mut values, weights::Label::Weights)?;
+        Self::new(grid, values)
+    }
+
     /// A mask from `values` in the ordering of `grid`. Values that are negative or missing are cut.
     pub fn new(grid: Grid, values: Vec<f32>) -> Result<Self> {
         Self::from_map(Map::new(grid).with(Stokes::T, values)?)
@@ -39,12 +88,16 @@ impl Mask {
                 "the mask is empty: it keeps no pixel that has data; cut less, or taper less widely",
             ));
         }
-        Ok(Self { grid: map.grid(), values })
+        Ok(Self { grid: map.grid(), values: values.into() })
     }
 
-    /// Reads a FITS file. `ordering` serves if it states none.
-    pub fn read(path: &Path, ordering: Option<Ordering>) -> Result<Self> {
-        Self::from_map(fits::read_mask(path, ordering)?)
+    /// Reads one mask for all fields: the product of [`Masks::read`]'s two, if they differ.
+    pub fn read(argument: &Path, ordering: Option<Ordering>) -> Result<Self> {
+        let masks = Masks::read(argument, ordering)?;
+        match masks.are_same() {
+            true => Ok(masks.temperature),
+            false => masks.temperature.product(&masks.polarization),
+        }
     }
 
     /// The mask that keeps everything.
@@ -93,7 +146,7 @@ impl Mask {
 
     /// The weights as a map's T plane.
     pub fn to_map(&self) -> Result<Map> {
-        Map::new(self.grid).with(Stokes::T, self.values.clone())
+        Map::new(self.grid).with(Stokes::T, self.values.to_vec())
     }
 
     /// Whether every weight is 0 or 1.
@@ -111,7 +164,7 @@ impl Mask {
     /// The mask for maps on `grid`. Coarser pixels take the mean. Another frame is refused.
     pub fn fitted_to(&self, grid: Grid) -> Result<Self> {
         if grid.frame() != self.grid.frame() {
-            return Err(Error::invalid(format!(
+            return Err(ErrorKind::Mismatch.error(format!(
                 "the mask is in the {} frame and the map in the {} frame; give a mask in the map's",
                 self.grid.frame(),
                 grid.frame()
@@ -127,21 +180,30 @@ impl Mask {
         Self::new(grid.with_ordering(Ordering::Ring)?, values)
     }
 
+    /// Which pixels of `grid` are kept, in its ordering: those with no part where the weight is 0.
+    pub fn kept(&self, grid: Grid) -> Result<Vec<bool>> {
+        let support =
+            Self::new(self.grid, self.values.iter().map(|&w| f32::from(w > 0.0)).collect());
+        let shares = support?.fitted_to(grid)?.values;
+        Ok((0..grid.pixels()).into_par_iter().map(|at| shares[grid.to_ring(at)] == 1.0).collect())
+    }
+
     /// The product with `other`, at this mask's resolution.
     pub fn product(&self, other: &Self) -> Result<Self> {
         let other = other.fitted_to(self.grid)?;
-        Self::new(self.grid, self.values.iter().zip(other.values).map(|(a, b)| a * b).collect())
+        Self::new(self.grid, self.values.iter().zip(other.values()).map(|(a, b)| a * b).collect())
     }
 
     /// The mask for `map`, with every pixel cut that is missing in any of its planes.
     pub fn without_missing(&self, map: &Map) -> Result<Self> {
-        let mut mask = self.fitted_to(map.grid())?;
+        let Self { grid, mut values } = self.fitted_to(map.grid())?;
+        let kept = Arc::make_mut(&mut values);
         for (_, plane) in map.planes() {
             for (pixel, _) in plane.iter().enumerate().filter(|(_, value)| !value.is_finite()) {
-                mask.values[map.grid().to_ring(pixel)] = 0.0;
+                kept[map.grid().to_ring(pixel)] = 0.0;
             }
         }
-        Self::new(mask.grid, mask.values)
+        Self::new(grid, Arc::unwrap_or_clone(values))
     }
 
     /// The mask times a taper that rises from its zeros over `degrees`. What was cut stays cut.

@@ -57,30 +57,38 @@ impl Binning {
     }
 }
 
-/// The quadrature of one mask.
+/// How a pair of fields is seen.
+pub(super) struct Window {
+    /// The cross-spectrum of their masks.
+    pub mask_spectrum: Vec<f64>,
+    /// The product of their beams and pixel windows.
+    pub transfer: Vec<f64>,
+}
+
+/// The quadrature of one window.
 struct Integral<'a> {
-    nodes: Vec<f64>,
+    nodes: &'a [f64],
     /// The nodes' weights times ξ.
     weights: Vec<f64>,
+    transfer: &'a [f64],
     binning: &'a Binning,
     lmax: usize,
 }
 
 impl<'a> Integral<'a> {
-    fn new(mask_spectrum: &[f64], binning: &'a Binning, lmax: usize) -> Self {
-        let (nodes, weights) = gauss_legendre(lmax + mask_spectrum.len() / 2 + 1);
+    fn new(window: &'a Window, nodes: &'a [f64], weights: &[f64], binning: &'a Binning) -> Self {
+        let Window { mask_spectrum, transfer } = window;
         let mut xi = vec![0.0; nodes.len()];
-        Wigner::D00.sweep(&nodes, mask_spectrum.len() - 1, |ell, values| {
+        Wigner::D00.sweep(nodes, mask_spectrum.len() - 1, |ell, values| {
             let term = (2 * ell + 1) as f64 / (4.0 * PI) * mask_spectrum[ell];
             xi.iter_mut().zip(values).for_each(|(xi, value)| *xi += term * value);
         });
         let weights = weights.iter().zip(xi).map(|(weight, xi)| weight * xi).collect();
-        Self { nodes, weights, binning, lmax }
+        Self { nodes, weights, transfer, binning, lmax: transfer.len() - 1 }
     }
 
-    /// The binned masked spectrum for a unit C_ℓ′ at each ℓ′, seen through `transfer`. `pure` counts
-    /// the purified fields.
-    fn response(&self, wigner: Wigner, pure: i32, transfer: &[f64]) -> Columns {
+    /// The binned masked spectrum for a unit C_ℓ′ at each ℓ′. `pure` counts the purified fields.
+    fn response(&self, wigner: Wigner, pure: i32) -> Columns {
         const NODES: usize = 256;
         let raising = |ell: usize| {
             let l = ell as f64;
@@ -95,13 +103,13 @@ impl<'a> Integral<'a> {
             response.gemm(1.0, &self.binning.mean(nodes.len(), term), &d, 1.0);
         }
         for (ell, mut column) in response.column_iter_mut().enumerate() {
-            column *= (ell as f64 + 0.5) * raising(ell) * transfer[ell];
+            column *= (ell as f64 + 0.5) * raising(ell) * self.transfer[ell];
         }
         response
     }
 }
 
-/// The coupling of all six spectra under one mask.
+/// The coupling of all six spectra.
 pub(super) struct Coupling {
     /// Each masked spectrum's response to the same spectrum on the sky, in the order of [`Pair`].
     direct: [Columns; 6],
@@ -112,24 +120,25 @@ pub(super) struct Coupling {
     /// Without purification, those of EE and BB solve for the sum and the difference of the two.
     solvers: Vec<LU<f64, Dyn, Dyn>>,
     pure: bool,
+    /// What multiplies a spectrum of the sky beyond its [`Window`], at each ℓ.
+    filters: BTreeMap<Pair, Columns>,
+    /// The bandpowers that a flat spectrum of 1 gives through such a filter. They are divided out.
+    gains: BTreeMap<Pair, Columns>,
 }
 
 impl Coupling {
-    /// `transfers` are the products of two beams and pixel windows, for TT, TE and EE.
-    pub fn new(
-        mask_spectrum: &[f64],
-        binning: &Binning,
-        transfers: &[Vec<f64>; 3],
-        pure: bool,
-    ) -> Result<Self> {
+    /// The windows are those of T with T, T with polarization, and polarization with itself.
+    pub fn new(windows: [&Window; 3], binning: &Binning, pure: bool) -> Result<Self> {
         use Wigner::{D00, D2Minus2, D20, D22};
-        let [scalar, mixed, tensor] = transfers;
-        let integral = Integral::new(mask_spectrum, binning, scalar.len() - 1);
+        let Window { mask_spectrum, transfer } = windows[0];
+        let (nodes, weights) = gauss_legendre(transfer.len() + mask_spectrum.len() / 2);
+        let [scalar, mixed, tensor] =
+            &windows.map(|window| Integral::new(window, &nodes, &weights, binning));
         let plain = [(D00, 0, scalar), (D22, 0, tensor), (D2Minus2, 0, tensor), (D20, 0, mixed)];
         let purified = [(D00, 2, tensor), (D00, 1, mixed), (D20, 1, tensor)];
         let jobs = [plain.as_slice(), if pure { &purified } else { &[] }].concat();
         let responses: Vec<Columns> = (jobs.into_par_iter())
-            .map(|(wigner, pure, transfer)| integral.response(wigner, pure, transfer))
+            .map(|(wigner, pure, integral)| integral.response(wigner, pure))
             .collect();
         let (tt, sum, difference, te) =
             (&responses[0], &responses[1], &responses[2], &responses[3]);
@@ -141,8 +150,13 @@ impl Coupling {
         let solvers: Vec<_> =
             solved.par_iter().map(|response| binning.square(response).lu()).collect();
         // A pivot is what a bin measures that the bins before it do not.
-        let shares = solvers[0].u().diagonal().component_div(&binning.square(tt).diagonal());
-        let distinct = shares.iter().all(|share| share.abs() > LEAST_OWN_SHARE);
+        let is_distinct = |pair: Pair| {
+            let whole = binning.square(solved[pair as usize]).diagonal();
+            let shares = solvers[pair as usize].u().diagonal().component_div(&whole);
+            shares.iter().all(|share| share.abs() > LEAST_OWN_SHARE)
+        };
+        let same_masks = windows[0].mask_spectrum == windows[2].mask_spectrum;
+        let distinct = is_distinct(Pair::TT) && (same_masks || is_distinct(Pair::EE));
         if !distinct || !solvers.iter().all(LU::is_invertible) {
             return Err(Error::invalid(
                 "the mask keeps too little sky for bins this narrow: some have no modes of their \
@@ -150,13 +164,38 @@ impl Coupling {
             ));
         }
         let (direct, binned_leak) = (direct.map(Clone::clone), binning.square(&leak));
-        Ok(Self { direct, leak, binned_leak, solvers, pure })
+        let (filters, gains) = Default::default();
+        Ok(Self { direct, leak, binned_leak, solvers, pure, filters, gains })
+    }
+
+    /// Allows for spectra that a further `filter(pair)` multiplies, as when B has a beam of its own.
+    pub fn with_filters(
+        mut self,
+        binning: &Binning,
+        filter: impl Fn(Pair) -> Option<Vec<f64>>,
+    ) -> Self {
+        for (pair, filter) in Pair::ALL.into_iter().filter_map(|pair| Some((pair, filter(pair)?))) {
+            self.filters.insert(pair, Columns::from_vec(filter.len(), 1, filter));
+            let flat = |response: &Columns, source| {
+                let sum = binning.square(response).column_sum() * f64::from(source == pair);
+                Columns::from_column_slice(sum.len(), 1, sum.as_slice())
+            };
+            let gain = self.decouple(|modes| Some(self.couple(modes, flat))).remove(&pair);
+            self.gains.extend(gain.map(|gain| (pair, gain)));
+        }
+        self
     }
 
     /// The binned masked spectrum of two modes, where `apply(response, pair)` multiplies a response
     /// by a spectrum of the sky. The sky's BE is taken to be its EB.
     pub fn couple(&self, modes: [Mode; 2], apply: impl Fn(&Columns, Pair) -> Columns) -> Columns {
         let pair = Pair::ALL.into_iter().find(|pair| pair.modes() == modes).unwrap_or(Pair::EB);
+        let apply = |response: &Columns, source: Pair| match self.filters.get(&source) {
+            None => apply(response, source),
+            Some(filter) => {
+                apply(&response.map_with_location(|_, ell, value| value * filter[ell]), source)
+            }
+        };
         let direct = apply(&self.direct[pair as usize], pair);
         match pair {
             Pair::EE => direct + apply(&self.leak, Pair::BB),
@@ -187,6 +226,12 @@ impl Coupling {
                 Some((solve(EE, &own + &partner)? + solve(BB, own - partner)?) / 2.0)
             }
         };
-        Pair::ALL.into_iter().filter_map(|pair| Some((pair, bandpowers(pair)?))).collect()
+        let unfiltered = |pair: Pair| match self.gains.get(&pair) {
+            None => bandpowers(pair),
+            Some(gain) => {
+                Some(bandpowers(pair)?.map_with_location(|bin, _, value| value / gain[bin]))
+            }
+        };
+        Pair::ALL.into_iter().filter_map(|pair| Some((pair, unfiltered(pair)?))).collect()
     }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::coupling::{Binning, Columns, Coupling};
+use super::coupling::{Binning, Columns, Coupling, Window};
 use super::purify::Purifier;
 use super::{Bins, Mode, Pair, dl_per_cl};
 use crate::harmonics::{Alm, Beam, Spin, Transform, check_lmax, pixel_window};
-use crate::mask::Mask;
-use crate::{Error, Map, Nside, Result, Stokes};
+use crate::mask::{Mask, Masks};
+use crate::{Error, ErrorKind, Map, Nside, Result, Stokes};
 
 /// The coupling takes time as the cube of the number of bins.
 const MAX_BINS: usize = 4096;
@@ -120,6 +120,18 @@ impl Settings {
         }
         Ok(product)
     }
+
+    /// The beams of a pair's two modes, over those that [`Settings::transfer`] has, in which B goes
+    /// by the beam of E. None if they are the same.
+    fn b_over_e(&self, pair: Pair) -> Option<Vec<f64>> {
+        let sides = self.beams.iter().zip(pair.modes()).filter(|(_, mode)| *mode == Mode::B);
+        let sides: Vec<_> = sides.map(|(beam, _)| (beam.of(Mode::B), beam.of(Mode::E))).collect();
+        let ratio = |ell: usize| {
+            let each = sides.iter().map(|(b, e)| [b, e].map(|beam| beam.at(ell as f64, Spin::Two)));
+            each.map(|[b, e]| if e == 0.0 { 0.0 } else { b / e }).product()
+        };
+        sides.iter().any(|(b, e)| b != e).then(|| (0..=self.lmax).map(ratio).collect())
+    }
 }
 
 /// Bandpowers in µK².
@@ -153,10 +165,10 @@ impl Field {
     }
 }
 
-/// A pseudo-C_ℓ estimator for one mask. The costly work on the mask is done once, for any number
-/// of maps.
+/// A pseudo-C_ℓ estimator for one mask, or one for T and one for polarization. The costly work on
+/// them is done once, for any number of maps.
 pub struct Estimator {
-    mask: Mask,
+    masks: Masks,
     transform: Transform,
     binning: Binning,
     coupling: Coupling,
@@ -165,35 +177,51 @@ pub struct Estimator {
 }
 
 impl Estimator {
-    /// Prepares for maps of the mask's nside and frame.
-    pub fn new(mask: Mask, settings: &Settings) -> Result<Self> {
-        let (nside, lmax, iterations) = (mask.grid().nside(), settings.lmax, settings.iterations);
+    /// Prepares for maps of the masks' nside and frame.
+    pub fn new(masks: impl Into<Masks>, settings: &Settings) -> Result<Self> {
+        let Masks { temperature, polarization } = masks.into();
+        let masks =
+            Masks { polarization: polarization.fitted_to(temperature.grid())?, temperature };
+        let (nside, lmax) = (masks.temperature.grid().nside(), settings.lmax);
         check_lmax(nside, lmax.max(settings.mask_lmax.unwrap_or(0)))?;
         settings.check_bins()?;
-        if settings.purify_b && mask.is_binary() && mask.values().contains(&0.0) {
+        let is_sharp = |mask: &Mask| mask.is_binary() && mask.values().contains(&0.0);
+        if settings.purify_b && is_sharp(&masks.polarization) {
             return Err(Error::invalid(
                 "B cannot be purified under a sharp mask; apodize it first",
             ));
         }
-        let transfers = [
-            settings.transfer(nside, [Spin::Zero, Spin::Zero])?,
-            settings.transfer(nside, [Spin::Zero, Spin::Two])?,
-            settings.transfer(nside, [Spin::Two, Spin::Two])?,
-        ];
-        let mask_lmax = settings.mask_lmax(nside);
-        let mask_transform = Transform::new(nside, mask_lmax);
-        let mask_alm = mask_transform.analyze(mask.values(), iterations);
+        let iterations = settings.iterations;
+        let mask_transform = Transform::new(nside, settings.mask_lmax(nside));
+        let analyze = |mask: &Mask| mask_transform.analyze(mask.values(), iterations);
+        let (of_p, own_t) = (
+            analyze(&masks.polarization),
+            (!masks.are_same()).then(|| analyze(&masks.temperature)),
+        );
+        let of_t = own_t.as_ref().unwrap_or(&of_p);
+        let window = |first: &Alm, second: &Alm, spins| -> Result<Window> {
+            let transfer = settings.transfer(nside, spins)?;
+            Ok(Window { mask_spectrum: first.cross_spectrum(second), transfer })
+        };
+        let scalar = window(of_t, of_t, [Spin::Zero, Spin::Zero])?;
+        let mixed = window(of_t, &of_p, [Spin::Zero, Spin::Two])?;
+        let tensor = window(&of_p, &of_p, [Spin::Two, Spin::Two])?;
         let binning = Binning { bins: settings.bins.clone(), form: settings.form };
-        let coupling =
-            Coupling::new(&mask_alm.spectrum(), &binning, &transfers, settings.purify_b)?;
-        let purifier = settings.purify_b.then(|| Purifier::new(&mask_transform, mask_alm));
+        let coupling = Coupling::new([&scalar, &mixed, &tensor], &binning, settings.purify_b)?
+            .with_filters(&binning, |pair| settings.b_over_e(pair));
+        let purifier = settings.purify_b.then(|| Purifier::new(&mask_transform, of_p));
         let transform = Transform::new(nside, lmax);
-        Ok(Self { mask, transform, binning, coupling, purifier, iterations })
+        Ok(Self { masks, transform, binning, coupling, purifier, iterations })
     }
 
-    /// The mask.
+    /// The masks.
+    pub fn masks(&self) -> &Masks {
+        &self.masks
+    }
+
+    /// The mask of T.
     pub fn mask(&self) -> &Mask {
-        &self.mask
+        &self.masks.temperature
     }
 
     /// The bins.
@@ -208,12 +236,13 @@ impl Estimator {
         self.check(&map)?;
         let mut modes = [None, None, None];
         if let Some(t) = map.plane(Stokes::T) {
-            modes[0] = Some(self.transform.analyze_from(&self.masked(t), self.iterations));
+            modes[0] =
+                Some(self.transform.analyze_from(&self.masked(Stokes::T, t), self.iterations));
         }
         if let Some([q, u]) = map.polarization()? {
             let [e, mut b] = self.transform.analyze_spin_from(
                 Spin::Two,
-                [&self.masked(q), &self.masked(u)],
+                [&self.masked(Stokes::Q, q), &self.masked(Stokes::U, u)],
                 self.iterations,
             );
             if let Some(purifier) = &self.purifier {
@@ -262,9 +291,9 @@ impl Estimator {
     }
 
     fn check(&self, map: &Map) -> Result<()> {
-        let (ours, theirs) = (self.mask.grid(), map.grid());
+        let (ours, theirs) = (self.mask().grid(), map.grid());
         if ours != theirs {
-            return Err(Error::invalid(format!(
+            return Err(ErrorKind::Mismatch.error(format!(
                 "the map has nside {} in the {} frame, and the mask nside {} in the {} frame; \
                  fit the mask to the map",
                 theirs.nside(),
@@ -274,7 +303,7 @@ impl Estimator {
             )));
         }
         for (stokes, plane) in map.planes() {
-            let pixels = plane.iter().zip(self.mask.values());
+            let pixels = plane.iter().zip(self.masks.of(stokes).values());
             let gaps = pixels.filter(|&(value, &kept)| !value.is_finite() & (kept > 0.0)).count();
             if gaps > 0 {
                 return Err(Error::invalid(format!(
@@ -285,9 +314,10 @@ impl Estimator {
         Ok(())
     }
 
-    fn masked(&self, plane: &[f32]) -> impl Fn(usize, &mut [f64]) + Sync {
+    fn masked(&self, stokes: Stokes, plane: &[f32]) -> impl Fn(usize, &mut [f64]) + Sync {
+        let weights = self.masks.of(stokes).values();
         move |start, run| {
-            let pixels = plane[start..].iter().zip(&self.mask.values()[start..]);
+            let pixels = plane[start..].iter().zip(&weights[start..]);
             for (out, (&value, &weight)) in run.iter_mut().zip(pixels) {
                 *out = if weight > 0.0 { f64::from(value) * f64::from(weight) } else { 0.0 };
             }

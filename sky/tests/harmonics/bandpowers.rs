@@ -1,5 +1,5 @@
 use sky::harmonics::{Alm, Beam, Spin, Transform, pixel_window};
-use sky::mask::{Mask, Taper};
+use sky::mask::{Mask, Masks, Taper};
 use sky::spectra::{Bandpowers, Bins, Estimator, Form, Mode, Pair, Settings, dl_per_cl};
 use sky::{Grid, Map, Stokes};
 
@@ -97,6 +97,47 @@ fn flat_spectra_come_back_unchanged_and_windows_agree_with_the_binned_model() {
         let expected = &estimator.bin_model(model).spectra[&Pair::EE];
         assert_below(relative_error(&got, expected), 1e-12, "windows");
     }
+}
+
+#[test]
+fn b_is_divided_by_its_own_beam() {
+    let tables = [180.0, 210.0, 240.0]
+        .map(|fwhm| Beam::gaussian(fwhm).unwrap().transfer(LMAX, Spin::Zero).unwrap());
+    let beam = Beam::from_tables(&tables[0], &tables[1], &tables[2]).unwrap();
+    let [t, e, b] = [1, 2, 3].map(|seed| white(LMAX, seed));
+    let transform = Transform::new(nside(32), LMAX);
+    let spectra = |beam: &Beam| {
+        let [t, e, b] = [(&t, Mode::T), (&e, Mode::E), (&b, Mode::B)].map(|(alm, mode)| {
+            let (mut alm, beam) = (alm.clone(), beam.of(mode));
+            alm.filter(|ell| beam.at(ell as f64, Spin::Zero));
+            alm
+        });
+        let [q, u] = transform.synthesize_polarization(&e, &b);
+        let map = map_of(32, Stokes::ALL.into_iter().zip([transform.synthesize(&t), q, u]));
+        let settings = Settings::new(1, LMAX).unwrap().with_beam(beam.clone());
+        auto_spectra(&Estimator::new(Mask::full(map.grid()).unwrap(), &settings).unwrap(), &map)
+    };
+    let (got, expected) = (spectra(&beam), spectra(&Beam::default()));
+    for (pair, expected) in &expected.spectra {
+        assert_below(relative_error(&got.spectra[pair], expected), 1e-3, &pair.to_string());
+    }
+}
+
+#[test]
+fn t_and_polarization_may_have_masks_of_their_own() {
+    let temperature = Mask::latitude_cut(Grid::ring(nside(32)), 10.0).unwrap();
+    let masks = Masks { temperature: temperature.clone(), polarization: tapered_mask() };
+    let settings = Settings::new(15, LMAX).unwrap();
+    let [both, t, p] = [masks, temperature.into(), tapered_mask().into()]
+        .map(|masks| Estimator::new(masks, &settings).unwrap());
+    let map = observed(1, &Beam::default());
+    for (pair, alone) in [(Pair::TT, &t), (Pair::EE, &p), (Pair::EB, &p)] {
+        assert_eq!(auto_spectra(&both, &map).get(pair), auto_spectra(alone, &map).get(pair));
+    }
+    let te = |seed| auto_spectra(&both, &observed(seed, &Beam::default())).spectra[&Pair::TE][2];
+    let mean = (0..60).map(te).sum::<f64>() / 60.0;
+    // One sky's TE in this bin scatters by 12%, and the mean of 60 by 1.6%.
+    assert!((mean / both.bin_model(model).spectra[&Pair::TE][2] - 1.0).abs() < 0.05, "{mean}");
 }
 
 #[test]
