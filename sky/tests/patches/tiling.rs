@@ -54,14 +54,18 @@ fn tiles_that_disagree_leave_no_step() {
     let amplitude =
         |map: &Map, at: usize| map.planes().map(|(_, p)| p[at] * p[at]).sum::<f32>().sqrt();
     let factor = |at| amplitude(&uneven, at) / amplitude(&plain, at);
-    // Factors differ by up to 1. A tile's weight rises over 7°, and a step along a ring is 0.7°.
+    // Factors differ by at most 1, so a step is at most the share of the total weight W that passes
+    // from one tile to the next: δ·w′/W, for a move δ across a weight of slope w′. Between two tiles
+    // on the equator that is 0.70° × 0.20/° / 1.15 = 0.12. It is largest at latitude 68.5°, where
+    // the six tiles around the pole have spread furthest apart. There δ = 0.59° × cos 30° in a
+    // tile's plane, w′ = 0.169/° and W = 0.51, which gives 0.17.
     for ring in sky.nside().rings() {
         for at in ring
             .pixels()
             .skip(1)
             .filter(|&at| amplitude(&plain, at).min(amplitude(&plain, at - 1)) > 20.0)
         {
-            assert!((factor(at) - factor(at - 1)).abs() < 0.25, "{at}");
+            assert!((factor(at) - factor(at - 1)).abs() < 0.17, "{at}");
         }
     }
 }
