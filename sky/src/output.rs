@@ -1,19 +1,79 @@
 //! Files that appear whole or not at all.
 
-use std::fs::File;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tempfile::NamedTempFile;
+use crate::{Error, ErrorKind, Result};
 
-use crate::{Error, Result};
+/// The paths of every [`Partial`] of this process.
+static PARTIALS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+fn partials() -> MutexGuard<'static, BTreeSet<PathBuf>> {
+    PARTIALS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Removes every unfinished output, and runs `exit` while no other can be begun or put in place.
+/// A program calls it when it is told to stop.
+pub fn abandon_all(exit: impl FnOnce()) {
+    let partials = partials();
+    partials.iter().for_each(|path| remove(path));
+    exit();
+}
+
+fn remove(path: &Path) {
+    let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
+}
+
+/// A hidden file or folder for unfinished output. Dropping it removes it, as does [`abandon_all`].
+#[derive(Debug)]
+pub struct Partial(PathBuf);
+
+impl Partial {
+    /// Calls `create` with a new name in `folder`.
+    pub fn new<T>(folder: &Path, create: impl Fn(&Path) -> io::Result<T>) -> io::Result<(Self, T)> {
+        let mut partials = partials();
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".skysieve-").suffix(".partial").disable_cleanup(true);
+        let (made, path) = builder.make_in(std::path::absolute(folder)?, create)?.into_parts();
+        partials.insert(path.to_path_buf());
+        Ok((Self(path.to_path_buf()), made))
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Runs `rename`, which puts the output in place, to its end even if the program is told to stop.
+    pub fn finish<T>(&self, rename: impl FnOnce(&Path) -> T) -> T {
+        let _uninterrupted = partials();
+        rename(&self.0)
+    }
+}
+
+impl Drop for Partial {
+    fn drop(&mut self) {
+        let mut partials = partials();
+        remove(&self.0);
+        partials.remove(&self.0);
+    }
+}
+
+/// Gives the file `new` the permissions of `earlier`, which it will replace, if that exists.
+pub fn keep_permissions(earlier: &Path, new: &Path) -> io::Result<()> {
+    earlier.metadata().map_or(Ok(()), |earlier| fs::set_permissions(new, earlier.permissions()))
+}
 
 /// A hidden file beside its destination, which [`AtomicFile::commit`] renames into place.
 ///
 /// Dropping it removes it, and whatever was at the destination stays as it was.
 #[derive(Debug)]
 pub struct AtomicFile {
-    partial: NamedTempFile,
+    file: File,
+    partial: Partial,
     path: PathBuf,
 }
 
@@ -26,24 +86,19 @@ impl AtomicFile {
             path.to_owned()
         };
         if path.exists() && !path.is_file() {
-            return Err(Error::file(&path, "is not a regular file; name a file to write"));
+            let problem = "is not a regular file; name a file to write";
+            return Err(ErrorKind::Overwrite.file(&path, problem));
         }
-        // Opened as any new file is, since temporary files are otherwise private to their owner.
-        let partial = tempfile::Builder::new()
-            .prefix(".skysieve-")
-            .suffix(".partial")
-            .make_in(folder_of(&path), |partial| File::create_new(partial))
-            .map_err(|cause| Error::write(&path, cause))?;
-        if let Ok(earlier) = path.metadata() {
-            let kept = partial.as_file().set_permissions(earlier.permissions());
-            kept.map_err(|cause| Error::write(&path, cause))?;
-        }
-        Ok(Self { partial, path })
+        let failed = |cause| Error::write(&path, cause);
+        let (partial, file) =
+            Partial::new(folder_of(&path), |partial| File::create_new(partial)).map_err(failed)?;
+        keep_permissions(&path, partial.path()).map_err(failed)?;
+        Ok(Self { file, partial, path })
     }
 
     /// The open file.
     pub fn file(&self) -> &File {
-        self.partial.as_file()
+        &self.file
     }
 
     /// The destination.
@@ -53,8 +108,8 @@ impl AtomicFile {
 
     /// Puts the finished file in place.
     pub fn commit(self) -> Result<()> {
-        let Self { partial, path } = self;
-        partial.persist(&path).map(drop).map_err(|failed| Error::write(&path, failed.error))
+        let renamed = self.partial.finish(|partial| fs::rename(partial, &self.path));
+        renamed.map_err(|cause| Error::write(&self.path, cause))
     }
 }
 
@@ -90,7 +145,7 @@ mod tests {
             out.write_all(&[0; 1 << 17]).and(Err(io::ErrorKind::StorageFull.into()))
         };
         assert!(write_with(&path, full).is_err());
-        assert_eq!(std::fs::read(&path).unwrap(), b"earlier");
+        assert_eq!(fs::read(&path).unwrap(), b"earlier");
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
     }
 }

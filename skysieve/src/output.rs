@@ -3,11 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use serde::{Serialize, Serializer};
+use serde_json::Value;
 use sky::fits::Fits;
 pub use sky::output::{AtomicFile, write, write_with};
-use tempfile::TempDir;
+use sky::output::{Partial, folder_of, keep_permissions};
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Refuses, before any work, an output file that names one of `inputs` or cannot be written.
 pub fn check(output: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
@@ -16,32 +18,70 @@ pub fn check(output: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) 
     Ok(())
 }
 
-/// The same for a table, which never replaces a FITS file: `-o *.fits` would name the first map.
-pub fn check_table(output: &Path, inputs: &[&Path]) -> Result<()> {
+/// The same for a table or a picture, which never replaces a FITS file: `-o *.fits` would name the
+/// first map.
+pub fn check_not_fits(
+    output: &Path,
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+) -> Result<()> {
     check(output, inputs)?;
     if output.is_file() && Fits::open(output).is_ok() {
-        return Err(Error::file(output, "is a FITS file; give -o the name of a CSV file"));
+        let problem = "is a FITS file, and the output is CSV or PNG; choose another name for it";
+        return Err(ErrorKind::Overwrite.file(output, problem).into());
     }
     Ok(())
 }
 
+/// An input may be given as `FILE:COLUMN`.
 fn refuse_input(output: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
     // Outputs are renamed into place, so another hard link to an input is harmless.
     let Ok(resolved) = output.canonicalize() else { return Ok(()) };
-    if inputs.into_iter().any(|input| input.as_ref().canonicalize().is_ok_and(|at| at == resolved))
-    {
-        return Err(Error::file(output, "is also an input; choose another name for the output"));
+    let is_output = |input: &Path| {
+        sky::text::split_column(input).0.canonicalize().is_ok_and(|at| at == resolved)
+    };
+    if inputs.into_iter().any(|input| is_output(input.as_ref())) {
+        let problem = "is also an input; choose another name for the output";
+        return Err(ErrorKind::Overwrite.file(output, problem).into());
     }
     Ok(())
+}
+
+/// Serializes paths with U+FFFD for the bytes that are not UTF-8, which JSON cannot hold.
+pub fn lossy<S: Serializer>(paths: &impl Paths, serializer: S) -> Result<S::Ok, S::Error> {
+    paths.to_json().serialize(serializer)
+}
+
+/// A path, or lists of them.
+pub trait Paths {
+    /// Text, or arrays of it.
+    fn to_json(&self) -> Value;
+}
+
+impl Paths for PathBuf {
+    fn to_json(&self) -> Value {
+        self.to_string_lossy().into()
+    }
+}
+
+impl<T: Paths> Paths for Vec<T> {
+    fn to_json(&self) -> Value {
+        self.iter().map(T::to_json).collect()
+    }
+}
+
+impl<T: Paths, const N: usize> Paths for [T; N] {
+    fn to_json(&self) -> Value {
+        self.iter().map(T::to_json).collect()
+    }
 }
 
 /// An output folder whose files are written aside and appear only on [`StagedFolder::commit`].
 ///
-/// Dropping it leaves the destination as it was. Committing replaces files of the same names and
-/// keeps all others.
+/// Dropping it leaves the destination as it was. Committing replaces files of the same names, which
+/// keep their permissions, and leaves all others.
 #[derive(Debug)]
 pub struct StagedFolder {
-    stage: TempDir,
+    stage: Partial,
     destination: PathBuf,
     inputs: Vec<PathBuf>,
 }
@@ -55,12 +95,10 @@ impl StagedFolder {
         // The nearest folder that exists is on the destination's file system, as renaming needs.
         let existing = destination.ancestors().find(|at| at.exists()).unwrap_or(Path::new("."));
         if !existing.is_dir() {
-            return Err(Error::file(existing, "is a file; name a folder for the output"));
+            let problem = "is a file; name a folder for the output";
+            return Err(ErrorKind::Overwrite.file(existing, problem).into());
         }
-        let stage = tempfile::Builder::new()
-            .prefix(".skysieve-")
-            .suffix(".partial")
-            .tempdir_in(existing)
+        let (stage, ()) = Partial::new(existing, |stage| fs::create_dir(stage))
             .map_err(|cause| Error::write(destination, cause))?;
         let inputs = inputs.into_iter().map(|input| input.as_ref().to_owned()).collect();
         Ok(Self { stage, destination: destination.to_owned(), inputs })
@@ -80,14 +118,18 @@ impl StagedFolder {
         for path in &paths {
             refuse_input(path, &self.inputs)?;
             if path.is_dir() {
-                return Err(Error::file(path, "is a folder; move it or choose another output"));
+                let problem = "is a folder; move it or choose another output";
+                return Err(ErrorKind::Overwrite.file(path, problem).into());
             }
         }
-        for (name, path) in names.iter().zip(&paths) {
-            fs::create_dir_all(sky::output::folder_of(path))
-                .and_then(|()| fs::rename(self.path(name), path))
-                .map_err(|cause| Error::write(path, cause))?;
-        }
+        self.stage.finish(|stage| {
+            names.iter().zip(&paths).try_for_each(|(name, path)| {
+                fs::create_dir_all(folder_of(path))
+                    .and_then(|()| keep_permissions(path, &stage.join(name)))
+                    .and_then(|()| fs::rename(stage.join(name), path))
+                    .map_err(|cause| Error::write(path, cause))
+            })
+        })?;
         Ok(paths)
     }
 

@@ -28,7 +28,7 @@ impl Context {
     pub fn report(&self, value: &impl Serialize, text: impl Display) -> Result<()> {
         let mut out = io::stdout().lock();
         let printed = if self.json {
-            serde_json::to_writer(&mut out, value).map_err(io::Error::from)
+            serde_json::to_vec(value).map_err(io::Error::from).and_then(|json| out.write_all(&json))
         } else {
             out.write_all(text.to_string().trim_end().as_bytes())
         };

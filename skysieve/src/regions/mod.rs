@@ -140,7 +140,7 @@ pub fn run(
     let sources = maps.iter().map(|map| &map.source).chain(&options.masks);
     let files = sources.filter_map(Source::path).chain(options.labels.as_deref());
     let inputs: Vec<_> = files.chain(options.beam.as_ref().and_then(Beam::path)).collect();
-    output::check_table(table, &inputs)?;
+    output::check_not_fits(table, &inputs)?;
     output::check(&plot, &inputs)?;
     let regions = measure(maps, options, progress)?;
     regions.figure().write_png(&plot)?;

@@ -83,7 +83,7 @@ pub fn run(
     let sources = maps.iter().map(|map| &map.source).chain(&options.masks);
     let files = sources.filter_map(Source::path).chain(options.theory.as_deref());
     let inputs: Vec<_> = files.chain(options.beams.iter().filter_map(Beam::path)).collect();
-    output::check_table(table, &inputs)?;
+    output::check_not_fits(table, &inputs)?;
     output::check(&plot, &inputs)?;
     let theory = options.theory.as_deref().map(Theory::read).transpose()?;
     let spectra = measure(maps, options, progress)?;
