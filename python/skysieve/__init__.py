@@ -4,7 +4,15 @@ Each function is the command of its name, and each keyword the option of its nam
 """
 
 from ._native import VERSION as __version__
-from ._native import Error
+from ._native import (
+    AssumptionWarning,
+    Error,
+    FormatError,
+    ImplausibleError,
+    MismatchError,
+    OverwriteError,
+    UnstatedError,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,11 +38,17 @@ else:
 
 
 __all__ = [
+    "AssumptionWarning",
     "Cleaned",
     "Error",
+    "FormatError",
+    "ImplausibleError",
     "Map",
+    "MismatchError",
     "Model",
+    "OverwriteError",
     "Table",
+    "UnstatedError",
     "__version__",
     "clean",
     "demo",

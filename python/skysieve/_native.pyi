@@ -7,11 +7,17 @@ from numpy.typing import NDArray
 
 __all__ = [
     "VERSION",
+    "AssumptionWarning",
     "Cleaned",
     "Error",
+    "FormatError",
+    "ImplausibleError",
+    "MismatchError",
     "Model",
+    "OverwriteError",
     "Store",
     "Study",
+    "UnstatedError",
     "clean",
     "demo",
     "digest",
@@ -34,6 +40,12 @@ _Json: TypeAlias = str
 VERSION: str
 
 class Error(ValueError): ...
+class FormatError(Error): ...
+class ImplausibleError(Error): ...
+class MismatchError(Error): ...
+class OverwriteError(Error): ...
+class UnstatedError(Error): ...
+class AssumptionWarning(UserWarning): ...
 
 @final
 class Model:

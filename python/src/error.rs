@@ -1,27 +1,64 @@
-//! Refusals as Python exceptions, with the command line's messages.
+//! Refusals as Python exceptions, and assumptions as warnings.
 
 use std::fmt::Display;
 use std::io;
 
-use pyo3::exceptions::PyValueError;
-use pyo3::{PyErr, PyResult};
-use skysieve::sky;
+use pyo3::exceptions::{PyKeyboardInterrupt, PyOSError, PyUserWarning, PyValueError};
+use pyo3::{PyErr, PyResult, create_exception};
+use skysieve::cli::keywords::respell;
+use skysieve::{ErrorKind, sky};
 
-pyo3::create_exception!(
+create_exception!(
     skysieve,
     Error,
     PyValueError,
     "A map, a model or a request that cannot be used. The message gives the cause and the remedy."
 );
+create_exception!(
+    skysieve,
+    FormatError,
+    Error,
+    "A file is damaged, or lacks what is needed of it."
+);
+create_exception!(
+    skysieve,
+    UnstatedError,
+    Error,
+    "Nothing settles a fact that changes the answer. The message names the keyword that does."
+);
+create_exception!(skysieve, MismatchError, Error, "The inputs do not fit each other or the model.");
+create_exception!(
+    skysieve,
+    ImplausibleError,
+    Error,
+    "The pixels contradict what is stated of them."
+);
+create_exception!(skysieve, OverwriteError, Error, "An output would replace an input or the like.");
+create_exception!(
+    skysieve,
+    AssumptionWarning,
+    PyUserWarning,
+    "An assumption can change the answer."
+);
 
-/// What the system could not read or write is an `OSError`, and all else an [`Error`].
+/// The exception of an error's kind, with options named as keywords. What the system could not
+/// read or write is an `OSError`.
 pub fn exception(error: impl Into<skysieve::Error>) -> PyErr {
+    use sky::Error::{Read, Write};
     let error = error.into();
-    match &error {
-        skysieve::Error::Sky(sky::Error::Read { cause, .. } | sky::Error::Write { cause, .. }) => {
-            io::Error::new(cause.kind(), error.to_string()).into()
-        }
-        _ => refusal(error),
+    if let skysieve::Error::Sky(Read { cause, .. } | Write { cause, .. }) = &error {
+        return io::Error::new(cause.kind(), error.to_string()).into();
+    }
+    let message = respell(&error.to_string());
+    match error.kind() {
+        ErrorKind::Io => PyOSError::new_err(message),
+        ErrorKind::Format => FormatError::new_err(message),
+        ErrorKind::Invalid => Error::new_err(message),
+        ErrorKind::Unstated => UnstatedError::new_err(message),
+        ErrorKind::Mismatch => MismatchError::new_err(message),
+        ErrorKind::Implausible => ImplausibleError::new_err(message),
+        ErrorKind::Overwrite => OverwriteError::new_err(message),
+        ErrorKind::Interrupted => PyKeyboardInterrupt::new_err(message),
     }
 }
 

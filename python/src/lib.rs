@@ -22,7 +22,10 @@ mod _native {
     #[pymodule_export]
     use crate::commands::{demo, inspect, main, quantize, simulate, train};
     #[pymodule_export]
-    use crate::error::Error;
+    use crate::error::{
+        AssumptionWarning, Error, FormatError, ImplausibleError, MismatchError, OverwriteError,
+        UnstatedError,
+    };
     #[pymodule_export]
     use crate::model::{Model, digest};
     #[pymodule_export]

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use skysieve::Progress;
+use skysieve::cli::keywords::respell;
+use skysieve::sky::Note;
 
 use crate::error::{exception, refusal};
 use crate::keywords::Keywords;
@@ -17,13 +19,14 @@ const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Runs `job` on `threads` threads. Python handles signals on its main thread alone, so the
-/// caller's thread waits, logs the job's notes and stops it if a signal's handler raises.
+/// caller's thread waits, passes on the job's notes, and stops it if a signal's handler or a warning
+/// raises.
 pub fn work<T: Send>(
     keywords: &Keywords,
     job: impl FnOnce(&dyn Progress) -> skysieve::Result<T> + Send,
 ) -> PyResult<T> {
     let py = keywords.py();
-    let logger = py.import("logging")?.call_method1("getLogger", ("skysieve",))?.unbind();
+    let notes = py.import("skysieve._notes")?.unbind();
     // In a pool that calls shared, a job could be stolen by a thread that holds a lock it needs.
     let pool = new_pool(keywords.get("threads")?)?;
     let (stop, mut outcome, mut raised) = (AtomicBool::new(false), None, None);
@@ -39,7 +42,11 @@ pub fn work<T: Send>(
                     line => line.ok(),
                 };
                 let attend = |py: Python| {
-                    line.map(|line| logger.call_method1(py, "info", ("%s", line))).transpose()?;
+                    match line {
+                        Some(Note::Info(text)) => notes.call_method1(py, "log", (text,))?,
+                        Some(Note::Assumption(text)) => notes.call_method1(py, "warn", (text,))?,
+                        None => py.None(),
+                    };
                     py.check_signals()
                 };
                 // A daemon thread may get here while the interpreter exits.
@@ -56,14 +63,18 @@ pub fn work<T: Send>(
 
 /// Hands notes, and now and then the progress, to the thread that waits.
 struct Relay<'a> {
-    lines: Sender<String>,
+    lines: Sender<Note>,
     stop: &'a AtomicBool,
     last_shown: Mutex<Instant>,
 }
 
 impl Progress for Relay<'_> {
     fn note(&self, text: &str) {
-        let _ = self.lines.send(text.into());
+        let _ = self.lines.send(Note::Info(respell(text)));
+    }
+
+    fn warn(&self, text: &str) {
+        let _ = self.lines.send(Note::Assumption(respell(text)));
     }
 
     fn step(&self, stage: &str, done: usize, total: usize) -> skysieve::Result<()> {

@@ -8,10 +8,13 @@ mod context;
 mod demo;
 mod inputs;
 mod inspect;
+pub mod keywords;
 #[cfg(feature = "train")]
 mod quantize;
 mod regions;
 mod run;
+#[cfg(unix)]
+mod signals;
 mod simulate;
 mod spectra;
 mod study;
@@ -84,7 +87,8 @@ commands! {
 }
 
 /// Runs a command line, program name included, and returns the exit code: 0 for success, 1 for a
-/// refusal and 2 for wrong usage.
+/// refusal and 2 for wrong usage. From then on, a signal that ends the process first removes
+/// unfinished outputs.
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     let cli = match Cli::try_parse_from(args) {
         Ok(cli) => cli,
@@ -93,11 +97,13 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
             return if usage.use_stderr() { 2 } else { 0 };
         }
     };
+    #[cfg(unix)]
+    signals::clean_up_on_exit();
     let context = Context::new(cli.seed, cli.json);
     let outcome = rayon::ThreadPoolBuilder::new()
         .num_threads(cli.threads.map_or(0, usize::from))
         .build()
-        .map_err(|cause| Error::invalid(format!("{cause}; ask for fewer --threads")))
+        .map_err(|cause| Error::invalid(format!("{cause}; ask for fewer `--threads`")))
         .and_then(|pool| pool.install(|| cli.command.run(&context)));
     match outcome {
         Ok(()) => 0,
