@@ -31,6 +31,34 @@ pub struct Card {
     /// The ranges that it was trained on, and other facts of its training, for people to read.
     #[serde(default, skip_serializing_if = "toml::Table::is_empty")]
     pub training: toml::Table,
+    /// The axes of the arrays that it takes and gives, where the engine's shapes do not tell them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub axes: Option<Axes>,
+    /// Where each of the engine's layers came from; empty if that is not known.
+    #[serde(default, rename = "layer", skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<LayerOrigin>,
+}
+
+/// The lengths of a network's axes after the batch, as its ONNX graph has them. The values lie in
+/// the order of the engine's layouts, so these only say how to reshape them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Axes {
+    /// The input's; 0 stands for a stream's time axis.
+    pub input: Vec<usize>,
+    /// The output's, likewise. With none, each sample gives one number.
+    pub output: Vec<usize>,
+}
+
+/// One of the engine's layers in the float network.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LayerOrigin {
+    /// The name of its ONNX node.
+    pub name: String,
+    /// rms(engine − float) / rms(float) of its result on calibration samples, if that was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relative_rms: Option<f64>,
 }
 
 /// The maps that a model takes and the map that it gives.
@@ -154,6 +182,8 @@ impl Card {
             recipe: String::new(),
             maps: None,
             training: toml::Table::new(),
+            axes: None,
+            layers: Vec::new(),
         }
     }
 
