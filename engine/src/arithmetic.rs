@@ -1,14 +1,18 @@
 //! The rules for single values. Every kernel gives these bits.
 
-use crate::format::Activation;
+use crate::format::{Numbers, TABLE_SEGMENTS};
 
 /// The largest magnitude of a value in range. Saturation to 16 bits always lands outside it, so a
 /// vector kernel can narrow first and check after.
 pub const LIMIT: i32 = 32766;
-/// What stands in every output of a missing sample.
+/// What channel 0 of a withheld place holds. Its other channels may hold anything.
+pub const MARK: i16 = i16::MIN;
+/// HEALPix's marker of missing data.
+pub const UNSEEN: f32 = -1.6375e30;
+/// What stands in every output that is withheld.
 pub const MISSING: f32 = f32::from_bits(0x7fc0_0000);
-/// The largest exponent. No measurement needs more, and markers of missing data such as HEALPix's
-/// −1.6375e30 stay out of range.
+/// The largest exponent. No measurement needs more, and markers of missing data such as
+/// [`UNSEEN`] stay out of range.
 pub const MAX_EXPONENT: u32 = 48;
 /// The input of tanh that stands for 1. Sixteen bits then reach 5⅓, where tanh has settled.
 pub const TANH_INPUT_ONE: i32 = 6144;
@@ -24,6 +28,9 @@ pub(crate) const TANH: [[i16; 8]; 5] = [
     [-1951, 942, 690, 229, 65, 15, 9, 1],
     [957, 212, -156, -71, -21, 2, -10, 0],
 ];
+
+/// `2ᶠ` for `|f| ≤ ½`, within 3·10⁻⁶, from the highest power down.
+pub(crate) const EXP2: [f32; 5] = [0.009_582_7, 0.055_906_9, 0.240_241, 0.693_124_1, 1.0];
 
 /// Adding this to a float below 2²² leaves its nearest integer, ties to even, in the low bits.
 pub(crate) const ROUNDER: f32 = 12_582_912.0;
@@ -56,6 +63,12 @@ pub const fn in_range(value: i32) -> bool {
     value.wrapping_add(LIMIT) as u32 <= 2 * LIMIT as u32
 }
 
+/// `value` kept within 16 bits. What is out of range stays so.
+#[inline(always)]
+pub fn saturate(value: i32) -> i16 {
+    value.clamp(i16::MIN.into(), i16::MAX.into()) as i16
+}
+
 /// The nearest integer, ties to even. Anything too large, or not finite, comes out of range.
 #[inline(always)]
 pub fn round(value: f32) -> i32 {
@@ -68,11 +81,17 @@ pub const fn magnitude(value: f32) -> u32 {
     value.to_bits() & 0x7fff_ffff
 }
 
-/// The least `e ≥ 0` that brings this [`magnitude`] below 32766 when divided by `2ᵉ`, or else
-/// [`MAX_EXPONENT`].
+/// The least `e ≥ 0` that brings this [`magnitude`] below 32766 when divided by `2ᵉ`. It is over
+/// [`MAX_EXPONENT`] for a value that is not finite.
+#[inline(always)]
+pub fn need(magnitude: u32) -> u32 {
+    (magnitude.wrapping_add(EXPONENT_MARGIN) >> 23).saturating_sub(EXPONENT_OF_RANGE)
+}
+
+/// The [`need`] of a peak, or else [`MAX_EXPONENT`].
 #[inline(always)]
 pub fn exponent(peak: u32) -> u32 {
-    (peak.wrapping_add(EXPONENT_MARGIN) >> 23).saturating_sub(EXPONENT_OF_RANGE).min(MAX_EXPONENT)
+    need(peak).min(MAX_EXPONENT)
 }
 
 /// `2^power`, for powers from −126 to 127.
@@ -87,6 +106,26 @@ pub fn leaky_relu(value: i16, slope: i16) -> i16 {
     value.max(((i32::from(value) * i32::from(slope) + (1 << 14)) >> 15) as i16)
 }
 
+/// Like [`leaky_relu`], for a slope of either sign.
+#[inline(always)]
+pub fn prelu(value: i16, slope: i16) -> i16 {
+    if value < 0 { ((i32::from(value) * i32::from(slope) + (1 << 14)) >> 15) as i16 } else { value }
+}
+
+/// The cubic of the segment in which `value` lies, from `coefficients[power][segment]`.
+#[inline(always)]
+pub fn look_up(coefficients: Numbers<i16>, value: i16) -> i16 {
+    let Some(table) = coefficients.bytes().as_chunks().0.first_chunk::<{ 4 * TABLE_SEGMENTS }>()
+    else {
+        return 0;
+    };
+    let position = value as u16 ^ 0x8000;
+    let (segment, offset) = (usize::from(position >> 10), i32::from(position & 0x3ff) * 64 - 32768);
+    let at = |power: usize| i32::from(i16::from_le_bytes(table[power * TABLE_SEGMENTS + segment]));
+    let horner = |sum: i32, power| ((sum * offset) >> 16) + at(power);
+    horner(horner(horner(at(3), 2), 1), 0).clamp(-LIMIT, LIMIT) as i16
+}
+
 /// `32767·tanh(value / 6144)`, within 1.25 for 16-bit values and within 2 beyond them.
 #[inline(always)]
 pub fn tanh(value: i32) -> i16 {
@@ -98,14 +137,19 @@ pub fn tanh(value: i32) -> i16 {
     if value < 0 { -result } else { result }
 }
 
-impl Activation {
-    /// The tensor's value for an operator's result, and whether that result was in range.
-    #[inline(always)]
-    pub fn apply(self, value: i32) -> (i16, bool) {
-        match self {
-            Self::Linear => (value as i16, in_range(value)),
-            Self::LeakyRelu(slope) => (leaky_relu(value as i16, slope), in_range(value)),
-            Self::Tanh => (tanh(value), true),
-        }
+/// Turns the finite logits of one place, to base 2, into probabilities. They are every `step`th of
+/// `values`, from the first.
+pub fn softmax(values: &mut [f32], step: usize) {
+    let step = step.max(1);
+    let larger = |a: f32, b: f32| if b > a { b } else { a };
+    let largest = values.iter().step_by(step).copied().fold(f32::MIN, larger);
+    let mut sum = 0.0;
+    for value in values.iter_mut().step_by(step) {
+        let below = larger(-100.0, *value - largest);
+        let whole = round(below);
+        let fraction = below - whole as f32;
+        *value = EXP2.iter().fold(0.0, |sum, term| sum * fraction + term) * power_of_two(whole);
+        sum += *value;
     }
+    values.iter_mut().step_by(step).for_each(|value| *value /= sum);
 }

@@ -84,6 +84,13 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// The outputs from the first channel of one place to its last, and the step between channels.
+    pub fn place(&mut self, sample: usize, pixel: usize) -> (&mut [f32], usize) {
+        let last = usize::from(self.ends[1].0.channels).saturating_sub(1);
+        let [first, second, last] = [0, 1, last].map(|c| self.index(1, sample, pixel, c));
+        (self.output.get_mut(first..last + 1).unwrap_or_default(), second - first)
+    }
+
     /// Marks every output of `sample` as missing.
     pub fn withhold(&mut self, sample: usize) {
         let (shape, _) = self.ends[1];

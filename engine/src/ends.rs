@@ -1,6 +1,6 @@
 //! The two float ends of a network, value by value. Each product and sum is rounded on its own.
 
-use crate::arithmetic::{exponent, magnitude, power_of_two, round};
+use crate::arithmetic::{UNSEEN, exponent, magnitude, power_of_two, round};
 use crate::format::{Entry, Exit, Numbers, Shape};
 
 /// `start + Σ row[i]·input(i)`, from left to right.
@@ -37,12 +37,26 @@ impl Entry<'_> {
         Scaling { scale: self.scale.at(channel), offset: self.offset.at(channel) }
     }
 
+    /// An input of `channel` after the model's clip, which leaves missing values as they are.
+    #[inline(always)]
+    pub fn clipped(&self, channel: usize, input: f32) -> f32 {
+        if self.clip.is_empty() || !input.is_finite() || input == UNSEEN {
+            return input;
+        }
+        match (self.clip.at(2 * channel), self.clip.at(2 * channel + 1)) {
+            (low, _) if input < low => low,
+            (_, high) if input > high => high,
+            _ => input,
+        }
+    }
+
     /// The shape of tensor 0.
     pub fn tensor(&self) -> Shape {
         Shape { channels: self.offset.len() as u16, ..self.shape }
     }
 
-    /// One `channel` of tensor 0 before the exponent and rounding, from the pixel's `input`.
+    /// One `channel` of tensor 0 before the exponent and rounding, from the pixel's
+    /// [`clipped`](Self::clipped) `input`.
     #[inline(always)]
     pub fn scaled(&self, channel: usize, input: impl Fn(usize) -> f32) -> f32 {
         if self.mix {
@@ -52,7 +66,7 @@ impl Entry<'_> {
         }
     }
 
-    /// The exponent of a sample whose value at `(pixel, channel)` is given by `input`.
+    /// The one exponent of a sample whose clipped value at `(pixel, channel)` is given by `input`.
     pub fn exponent_of(&self, input: impl Fn(usize, usize) -> f32) -> u32 {
         if !self.exponent {
             return 0;

@@ -15,7 +15,9 @@ pub enum LoadError {
     #[error("the model is damaged or cut short (its checksum fails); copy or export it again")]
     Checksum,
     /// Another release wrote the file.
-    #[error("the model has format version {0} and this engine reads {VERSION}; update Skysieve")]
+    #[error(
+        "the model has format version {0} and this engine reads up to {VERSION}; update Skysieve"
+    )]
     Version(u16),
     /// The checksum holds, but the contents do not decode.
     #[error("the model is malformed, or has over {MAX_LAYERS} layers; export it again")]
@@ -47,15 +49,18 @@ pub enum Fault {
     /// An array is too long or too short.
     #[error("has the wrong number of weights")]
     Length,
-    /// A float is not finite, a slope is negative, or a padding weight is not zero.
+    /// A float is not finite, a slope, bound or table is invalid, or a padding weight is not zero.
     #[error("holds an invalid value")]
     Value,
     /// Some input could overflow a sum.
     #[error("has weights whose sum could overflow")]
     Overflow,
-    /// A mix or bypass in a patch model, or an exponent with tanh.
+    /// A mix or bypass in a patch model, or an exponent before a layer that does not scale.
     #[error("uses a scaling that does not suit its layers")]
     Scaling,
+    /// A stream has a layer that needs the whole signal, or passes the limits of a stream.
+    #[error("cannot run along a stream")]
+    Stream,
 }
 
 /// Why a loaded model cannot run on these buffers.
@@ -86,6 +91,21 @@ pub enum RunError {
     /// A stream was fed before the survey of its patch was complete, or surveyed too much.
     #[error("each patch must be surveyed whole, once, before it is fed")]
     Survey,
+    /// A stream was asked of another kind of model, or a patch of a stream model.
+    #[error("only a model along time runs as a stream, and it runs as nothing else")]
+    NotAStream,
+    /// A stream's state is too short, was never started, or was fed after its end.
+    #[error("a stream needs {needed} bytes of state, and must be started before it is fed")]
+    State {
+        /// Bytes.
+        needed: usize,
+    },
+    /// The output of a stream cannot take what one more input makes.
+    #[error("the stream's output must have room for {needed} steps")]
+    Room {
+        /// Steps.
+        needed: usize,
+    },
     /// The model's own test vector gave another digest.
     #[error("the model's self-test gave digest {found:016x}, not {expected:016x}")]
     SelfTest {

@@ -18,6 +18,7 @@
 //! ```
 #![no_std]
 
+mod activation;
 pub mod arithmetic;
 mod batch;
 mod check;
@@ -27,23 +28,29 @@ mod error;
 pub mod format;
 mod geometry;
 mod kernel;
+mod marks;
 mod model;
 mod numbers;
+mod operators;
 pub mod overflow;
+pub mod passes;
 mod plan;
 mod portable;
 mod reference;
 mod rows;
 mod run;
 mod self_test;
+mod timestream;
 #[cfg(vector)]
 mod vector;
+mod wire;
 
 pub use batch::{OneThread, Threads};
 pub use digest::Digest;
 pub use error::{Fault, LoadError, RunError};
 pub use kernel::Kernel;
-pub use model::Model;
+pub use model::{Model, ModelSlot};
 pub use portable::{Fed, Stream};
 pub use reference::Tensor;
 pub use run::Engine;
+pub use timestream::{Flow, Samples, Series, Timestream};

@@ -2,7 +2,7 @@
 
 use heapless::Vec;
 
-use crate::format::{Layer, MAX_LAYERS, Network, Op, Shape, Window};
+use crate::format::{Layer, MAX_LAYERS, Network, Shape};
 use crate::overflow::Run;
 use crate::{LoadError, check};
 
@@ -17,13 +17,37 @@ pub struct Model<'a> {
     per_pixel: bool,
 }
 
+/// Room for a [`Model`], which is loaded in place. Each move of a model copies its table of layers,
+/// and a small stack has no room for that.
+#[derive(Clone, Debug)]
+pub struct ModelSlot<'a>(Model<'a>);
+
+impl Default for ModelSlot<'_> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self(Model { network: Network::default(), runs: Vec::new(), per_pixel: false })
+    }
+}
+
+impl<'a> ModelSlot<'a> {
+    /// As [`Model::load`]. It replaces any model that was here.
+    pub fn load(&mut self, file: &'a [u8]) -> Result<&Model<'a>, LoadError> {
+        let Model { network, runs, per_pixel } = &mut self.0;
+        network.read(file)?;
+        let dense = |layer: &Layer| layer.shape.pixels() == 1 && layer.op.is_dense();
+        let one_place = network.entry.shape.pixels() == 1 && network.extra.is_empty();
+        *per_pixel = one_place && network.layers.iter().all(dense);
+        check::network(network, *per_pixel, runs)?;
+        Ok(&self.0)
+    }
+}
+
 impl<'a> Model<'a> {
     /// Checks a `.sieve` file, which may lie at any alignment.
     pub fn load(file: &'a [u8]) -> Result<Self, LoadError> {
-        let network = Network::decode(file)?;
-        let per_pixel = network.entry.shape.pixels() == 1 && network.layers.iter().all(is_dense);
-        let runs = check::network(&network, per_pixel)?;
-        Ok(Self { network, runs, per_pixel })
+        let mut slot = ModelSlot::default();
+        slot.load(file)?;
+        Ok(slot.0)
     }
 
     /// What the file holds.
@@ -41,9 +65,15 @@ impl<'a> Model<'a> {
         self.network.tensor(self.network.layers.len())
     }
 
-    /// Whether a sample is one pixel, and every layer dense, a sum or an activation.
+    /// Whether a sample is one pixel, and every layer dense, a sum, a product or an activation.
     pub fn is_per_pixel(&self) -> bool {
         self.per_pixel
+    }
+
+    /// Whether it runs along time, on a signal of any length: see [`Timestream`](crate::Timestream).
+    /// Its input and output shapes are then those for one nominal length.
+    pub fn is_stream(&self) -> bool {
+        !self.network.extra.is_empty()
     }
 
     /// How far the sums of a convolution or dense layer can go in 32 bits.
@@ -52,27 +82,18 @@ impl<'a> Model<'a> {
     }
 }
 
-fn is_dense(layer: &Layer) -> bool {
-    layer.shape.pixels() == 1
-        && match &layer.op {
-            Op::Conv(conv) => conv.window == Window::POINT,
-            Op::Add { .. } | Op::Identity => true,
-            Op::MaxPool(_) | Op::Upsample(_) => false,
-        }
-}
-
 impl Network<'_> {
     /// The shape of a tensor: number 0 is the entry's, and number `i + 1` layer `i`'s.
     pub fn tensor(&self, index: usize) -> Shape {
         self.layers.get(index.wrapping_sub(1)).map_or(self.entry.tensor(), |layer| layer.shape)
     }
 
-    /// The shape of the first source of `layer`; any others have its height and width.
+    /// The shape of the first source of `layer`.
     pub fn source(&self, layer: &Layer) -> Shape {
         self.tensor(layer.sources.first().map_or(0, |&source| source.into()))
     }
 
-    /// The weights in one tap of one filter of `layer`: its sources' channels, each made even.
+    /// The weights in one tap of an ungrouped filter of `layer`: its sources' channels, each made even.
     pub fn tap_length(&self, layer: &Layer) -> usize {
         layer.sources.iter().map(|&source| self.tensor(source.into()).paired_channels()).sum()
     }

@@ -2,7 +2,7 @@
 
 use core::{fmt, marker::PhantomData};
 
-use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 /// A number that a model stores.
 pub trait Number: Copy + Default {
@@ -23,11 +23,9 @@ macro_rules! numbers {
 numbers!(i16, i32, f32);
 
 /// Little-endian numbers in borrowed bytes.
-#[derive(Clone, Copy, Default, PartialEq, Serialize)]
-#[serde(transparent, bound = "")]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Numbers<'a, T> {
     bytes: &'a [u8],
-    #[serde(skip)]
     number: PhantomData<T>,
 }
 
@@ -69,6 +67,12 @@ impl<'a, T: Number> Numbers<'a, T> {
     #[inline(always)]
     pub fn iter(self) -> impl ExactSizeIterator<Item = T> + Clone {
         (0..self.len()).map(move |index| self.at(index))
+    }
+}
+
+impl<T> Serialize for Numbers<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.bytes)
     }
 }
 

@@ -1,16 +1,20 @@
 //! A model made ready for one kernel.
 
 use crate::batch::Batch;
-use crate::reference::Reference;
+use crate::reference::{ByValue, Reference};
+use crate::timestream::Steps;
 #[cfg(vector)]
 use crate::vector::{Processor, Vector};
-use crate::{Kernel, Model, OneThread, RunError, Stream, Tensor, Threads};
+use crate::{Kernel, Model, OneThread, RunError, Stream, Tensor, Threads, Timestream};
+
+/// The inputs of one round, when a stream model is run on whole samples.
+const BLOCK: usize = 256;
 
 /// Runs a model on floats. It holds no state between calls, so threads can share it, each with an
 /// arena of its own. An arena may lie at any alignment and hold anything.
 ///
-/// A sample with an input that is not finite, or with any value out of range on the way, is
-/// *missing*: all its outputs are [`MISSING`](crate::arithmetic::MISSING), and it is counted.
+/// An output that depends on an input that is not finite, or on a value out of range on the way, is
+/// *withheld*: it is [`MISSING`](crate::arithmetic::MISSING), and its sample is counted as missing.
 #[derive(Clone, Debug)]
 pub struct Engine<'a> {
     model: Model<'a>,
@@ -34,7 +38,7 @@ impl<'a> Engine<'a> {
     #[cfg_attr(not(vector), allow(unused_variables))]
     pub fn packed_bytes(model: &Model, kernel: Kernel) -> usize {
         #[cfg(vector)]
-        if let Some(processor) = Processor::detect(kernel) {
+        if let Some(processor) = Processor::detect(kernel).filter(|_| Vector::runs(model)) {
             return Vector::packed_bytes(model, processor);
         }
         0
@@ -46,10 +50,19 @@ impl<'a> Engine<'a> {
         if packed.len() < needed {
             return Err(RunError::Packed { needed });
         }
+        let runs = match kernel {
+            Kernel::Reference | Kernel::Portable => crate::portable::runs(&model),
+            #[cfg(vector)]
+            _ => Vector::runs(&model) || !kernel.is_available(),
+            #[cfg(not(vector))]
+            _ => true,
+        };
+        let kernel = if runs { kernel } else { Kernel::Reference };
         let prepared = match kernel {
             Kernel::Reference => {
                 Prepared::Reference(Reference::new(model.network()), Default::default())
             }
+            Kernel::Portable if model.is_stream() => Prepared::Portable { arena_bytes: 0 },
             Kernel::Portable => Prepared::Portable { arena_bytes: Stream::arena_bytes(&model) },
             #[cfg(vector)]
             _ => {
@@ -72,8 +85,28 @@ impl<'a> Engine<'a> {
         self.kernel
     }
 
+    /// Plans a stream on this kernel; see [`Timestream::portable`] for `block`.
+    pub fn timestream(&self, block: usize) -> Result<Timestream<'_>, RunError> {
+        let steps: &dyn Steps = match &self.prepared {
+            Prepared::Reference(..) => &ByValue,
+            Prepared::Portable { .. } => &crate::portable::Pieces,
+            #[cfg(vector)]
+            Prepared::Vector(vector) => vector.steps(),
+        };
+        Timestream::new(&self.model, steps, block)
+    }
+
+    /// The stream as which whole samples are run. The reference takes them as patches instead.
+    fn nominal_stream(&self) -> Option<Timestream<'_>> {
+        let streams = self.model.is_stream() && self.kernel != Kernel::Reference;
+        streams.then(|| self.timestream(BLOCK.min(self.model.input().width.into())).ok())?
+    }
+
     /// The least arena, whatever the number of samples.
     pub fn arena_bytes(&self) -> usize {
+        if let Some(stream) = self.nominal_stream() {
+            return stream.state_bytes().saturating_add(stream.arena_bytes());
+        }
         match &self.prepared {
             Prepared::Reference(reference, _) => reference.arena_bytes(),
             Prepared::Portable { arena_bytes } => *arena_bytes,
@@ -83,7 +116,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Runs any number of samples, one after another in the model's layout, and returns how many
-    /// are missing.
+    /// have a withheld output. A stream model's samples have its nominal length.
     pub fn run(
         &self,
         input: &[f32],
@@ -125,7 +158,7 @@ impl<'a> Engine<'a> {
         let mut batch = Batch::new(&self.model, input, output, false)?;
         match &self.prepared {
             Prepared::Reference(reference, _) => {
-                Ok(reference.run(self.model.network(), &mut batch, self.enough(arena)?, watch))
+                Ok(reference.run(&self.model, &mut batch, self.enough(arena)?, watch))
             }
             _ => Err(RunError::Unavailable),
         }
@@ -143,10 +176,13 @@ impl<'a> Engine<'a> {
         arena: &mut [u8],
         threads: &dyn Threads,
     ) -> Result<usize, RunError> {
+        if let Some(stream) = self.nominal_stream() {
+            return stream.run_batch(&mut batch, self.enough(arena)?);
+        }
         Ok(match &self.prepared {
             Prepared::Portable { .. } => Stream::new(&self.model, arena)?.run_batch(&mut batch)?,
             Prepared::Reference(reference, _) => {
-                reference.run(self.model.network(), &mut batch, self.enough(arena)?, &mut |_| ())
+                reference.run(&self.model, &mut batch, self.enough(arena)?, &mut |_| ())
             }
             #[cfg(vector)]
             Prepared::Vector(vector) => {

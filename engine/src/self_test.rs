@@ -1,5 +1,7 @@
 //! The known answer that travels with a model.
 
+use crate::arithmetic::{MISSING, magnitude, need};
+use crate::format::Version;
 use crate::{Digest, Engine, Model, RunError};
 
 impl Model<'_> {
@@ -10,8 +12,13 @@ impl Model<'_> {
 
     /// The self-test's input at `channel` of `pixel`, counting pixels through all its samples.
     pub fn test_input(&self, pixel: usize, channel: usize) -> f32 {
-        let stored = pixel % self.test_pixels().max(1);
-        self.network().self_test.pixels.at(stored * usize::from(self.input().channels) + channel)
+        let (network, stored) = (self.network(), pixel % self.test_pixels().max(1));
+        let (entry, channels) = (&network.entry, usize::from(self.input().channels));
+        let input = network.self_test.pixels.at(stored * channels + channel);
+        // A board has no memory in which to lay one pass over another.
+        let passes = entry.exponent && network.version > Version::One && !self.is_per_pixel();
+        let scaled = entry.channel(channel).apply(entry.clipped(channel, input));
+        if passes && need(magnitude(scaled)) > entry.passes.first.into() { MISSING } else { input }
     }
 
     /// Whether `found` is the digest that the model expects of its self-test.

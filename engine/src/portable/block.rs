@@ -179,6 +179,7 @@ impl Block<'_> {
                 // Apart, so that each gets a loop of its own.
                 Activation::Linear => self.activate(Activation::Linear, shift, channel),
                 leaky @ Activation::LeakyRelu(_) => self.activate(leaky, shift, channel),
+                Activation::Prelu(_) | Activation::Clip { .. } | Activation::Table(_) => {}
             }
         }
     }
@@ -252,7 +253,7 @@ impl Block<'_> {
         for (group, (sums, marks)) in self.sums.iter().zip(&mut *self.marks).enumerate() {
             let Some(values) = channel.group(group) else { return };
             for lane in 0..LANES {
-                let (value, fits) = activation.apply(sums[lane].wrapping_shr(shift.into()));
+                let (value, fits) = activation.apply(sums[lane].wrapping_shr(shift.into()), 0);
                 values[2 * lane] = value;
                 if !fits {
                     cold_path();

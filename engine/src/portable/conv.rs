@@ -186,6 +186,6 @@ fn activate(
 #[inline(never)]
 fn store(activation: Activation, value: i32, slot: &mut i16) -> bool {
     let fits;
-    (*slot, fits) = activation.apply(value);
+    (*slot, fits) = activation.apply(value, 0);
     fits
 }

@@ -134,7 +134,10 @@ pub(super) fn activate(
     let slope: i32 = match activation {
         Activation::Linear => 1 << 15,
         Activation::LeakyRelu(slope) => slope.into(),
-        Activation::Tanh => return false,
+        Activation::Tanh
+        | Activation::Prelu(_)
+        | Activation::Clip { .. }
+        | Activation::Table(_) => return false,
     };
     if step.saturating_mul(LANES - 1) >= slots.len() {
         return false;

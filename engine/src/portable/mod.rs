@@ -27,6 +27,13 @@ use crate::format::Layout;
 use crate::plan::aligned;
 use crate::{Digest, Model, RunError};
 
+pub(crate) use crate::reference::ByValue as Pieces;
+
+/// Whether this kernel can run `model`. The reference runs any other.
+pub(crate) fn runs(model: &Model) -> bool {
+    model.network().version == crate::format::Version::One
+}
+
 /// The pixels that a tile works on at once, so that each weight read serves all of them.
 const LANES: usize = 4;
 
@@ -71,6 +78,9 @@ impl<'a> Stream<'a> {
 
     /// Plans the `arena`, which may lie at any alignment and hold anything.
     pub fn new(model: &'a Model<'a>, arena: &'a mut [u8]) -> Result<Self, RunError> {
+        if !runs(model) {
+            return Err(RunError::Unavailable);
+        }
         let rings = Rings::new(model);
         let short = RunError::Arena { needed: arena_bytes(model, &rings) };
         if arena.len() < arena_bytes(model, &rings) {

@@ -124,7 +124,7 @@ impl Stream<'_> {
             let pairs = sources.row(layer.sources.get(number).copied().unwrap_or(0), y);
             try_cast_slice(pairs).unwrap_or_default()
         };
-        Some(rows::fill(layer, network.source(layer), row, source, output))
+        Some(rows::fill(&network.site(layer), row, 0, source, output))
     }
 
     /// Fills `output` from the latest row of the last tensor, and counts its pixels.

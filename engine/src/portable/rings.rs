@@ -7,7 +7,7 @@ use core::ops::Range;
 
 use super::Pair;
 use crate::Model;
-use crate::format::{Layer, MAX_LAYERS, Network, Op};
+use crate::format::{Layer, MAX_LAYERS, Network};
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Ring {
@@ -132,14 +132,7 @@ impl Rings {
 
 /// The rows of its sources that `layer` reads for one `row`.
 fn rows_read(network: &Network, layer: &Layer, row: usize) -> Range<usize> {
-    let height = network.source(layer).height;
-    let one = |row| row..row + 1;
-    match &layer.op {
-        Op::Conv(conv) => conv.axes()[0].sources(row, height),
-        Op::MaxPool(window) => window.axes(false)[0].sources(row, height),
-        Op::Upsample([down, _]) => one(row / usize::from(*down).max(1)),
-        Op::Add { .. } | Op::Identity => one(row),
-    }
+    network.site(layer).rows_read(0, row)
 }
 
 /// All that lies before `place`, to read, and `place` itself, to write.

@@ -94,6 +94,16 @@ impl Family {
 }
 
 impl<'a> Vector<'a> {
+    /// Whether these kernels can run `model`. The reference runs any other.
+    pub fn runs(model: &Model) -> bool {
+        model.network().version == crate::format::Version::One
+    }
+
+    /// What runs the pieces of a stream.
+    pub fn steps(&self) -> &dyn crate::timestream::Steps {
+        &crate::reference::ByValue
+    }
+
     pub fn packed_bytes(model: &Model, processor: Processor) -> usize {
         let words = match with!(processor, |simd| Family::new(simd, model)) {
             Family::Pixels(pixels) => pixels.words,

@@ -6,17 +6,22 @@ use engine::format::Activation::{self, LeakyRelu, Linear, Tanh};
 use engine::format::{Op, Shape, Window};
 use engine::overflow::Run;
 
-use crate::draft::{Draft, DraftOp, bits, run};
+use crate::draft::{Draft, bits, conv, floats, halves, run};
 
-fn dense(weights: &[i16], bias: i32, shift: u8) -> DraftOp {
+fn dense(weights: &[i16], bias: i32, shift: u8) -> Op<'static> {
     let mut weights = weights.to_vec();
     weights.resize(weights.len().next_multiple_of(2), 0);
-    DraftOp::Conv { window: Window::POINT, transposed: false, weights, bias: vec![bias], shift }
+    Op::Conv(conv(Window::POINT, &weights, &[bias], shift))
 }
 
 /// Runs `op` both as a per-pixel layer and, on patches of two equal pixels, as a patch layer.
-fn both(channels: u16, op: DraftOp, activation: Activation, input: &[f32]) -> Vec<f32> {
-    let sources: &[u16] = if matches!(op, DraftOp::Add { .. }) { &[0, 0] } else { &[0] };
+fn both(
+    channels: u16,
+    op: Op<'static>,
+    activation: Activation<'static>,
+    input: &[f32],
+) -> Vec<f32> {
+    let sources: &[u16] = if matches!(op, Op::Add { .. }) { &[0, 0] } else { &[0] };
     let [pixels, patches] = [1, 2].map(|width| {
         let shape = Shape { height: 1, width, channels };
         let draft =
@@ -33,13 +38,13 @@ fn both(channels: u16, op: DraftOp, activation: Activation, input: &[f32]) -> Ve
 fn every_operator_rounds_once() {
     // 7984·755/2¹⁹ is 11.497, which a first rounding to sixteenths would carry on to 12.
     assert_eq!(both(1, dense(&[755], 0, 19), Linear, &[7984.0]), [11.0]);
-    let add = DraftOp::Add { weights: vec![700, 55], shift: 19 };
+    let add = Op::Add { weights: halves(&[700, 55]), shift: 19 };
     assert_eq!(both(1, add, Linear, &[7984.0]), [11.0]);
 }
 
 #[test]
 fn ties_go_upward_in_layers_and_to_even_at_the_entry() {
-    for op in [dense(&[1], 0, 1), DraftOp::Add { weights: vec![1, 0], shift: 1 }] {
+    for op in [dense(&[1], 0, 1), Op::Add { weights: halves(&[1, 0]), shift: 1 }] {
         assert_eq!(both(1, op, Linear, &[1.0, -1.0, 3.0, -3.0]), [1.0, 0.0, 2.0, -1.0]);
     }
     let ties = [0.5, 1.5, 2.5, -0.5, -1.5];
@@ -51,7 +56,7 @@ fn the_exit_does_not_fuse_its_product_and_sum() {
     let (scale, offset) = (4.956_984e-4_f32, 0.449_952_4_f32);
     let mut draft =
         Draft::new(Shape::pixel(1)).then(&[0], Shape::pixel(1), dense(&[1], 0, 0), Linear);
-    (draft.exit_scale, draft.exit_offset) = (vec![scale], vec![offset]);
+    (draft.exit.scale, draft.exit.offset) = (floats(&[scale]), floats(&[offset]));
     let apart = -791.0 * scale + offset;
     assert_ne!(apart, (-791.0 * f64::from(scale) + f64::from(offset)) as f32);
     assert_eq!(run(&draft.encode(), &[-791.0; 64]).0, [apart; 64]);
@@ -88,7 +93,7 @@ fn a_value_out_of_range_is_missing_and_never_clipped() {
 #[test]
 fn tanh_is_within_a_step_and_a_quarter_for_every_input() {
     let inputs: Vec<_> = (-32766..=32766).map(|value| value as f32).collect();
-    for op in [dense(&[1], 0, 0), DraftOp::Other(Op::Identity)] {
+    for op in [dense(&[1], 0, 0), Op::Identity] {
         for (&input, output) in inputs.iter().zip(both(1, op, Tanh, &inputs)) {
             let exact = (f64::from(input) / 6144.0).tanh() * 32767.0;
             assert!((f64::from(output) - exact).abs() < 1.25, "tanh({input}) gave {output}");
@@ -113,7 +118,7 @@ fn the_exponent_is_the_least_that_fits() {
     assert_eq!(peaks.map(|peak| exponent(magnitude(peak))), [0, 0, 1, 1, 2, 48]);
     let mut draft =
         Draft::new(Shape::pixel(1)).then(&[0], Shape::pixel(1), dense(&[1], 64, 1), Linear);
-    draft.exponent = true;
+    draft.entry.exponent = true;
     assert_eq!(run(&draft.encode(), &[10.0, 1_024_000.0]).0, [37.0, 512_032.0]);
     let largest = 32766.0 * 2f32.powi(48);
     assert_eq!(run(&draft.encode(), &[largest]).1, 0);

@@ -3,7 +3,7 @@
 use engine::{Digest, Kernel, RunError, Threads};
 
 use crate::draft::{bits, room, run, with_engine};
-use crate::random::Random;
+use crate::random::{Kind, Random};
 
 fn transposed(values: &[f32], rows: usize) -> Vec<f32> {
     let columns = values.len() / rows;
@@ -11,11 +11,11 @@ fn transposed(values: &[f32], rows: usize) -> Vec<f32> {
 }
 
 /// Runs seeded models on every kernel, and checks that enough samples were in range to mean much.
-fn agree(per_pixel: bool, models: u64, most_samples: i32) {
+fn agree(kind: Kind, models: u64, most_samples: i32) {
     let (mut samples, mut missing) = (0, 0);
     for seed in 0..models {
         let mut random = Random(seed);
-        let (draft, count) = (random.model(per_pixel), random.int(1, most_samples) as usize);
+        let (draft, count) = (random.model(kind), random.int(1, most_samples) as usize);
         missing += run(&draft.encode(), &random.input(&draft, count)).1;
         samples += count;
     }
@@ -24,19 +24,33 @@ fn agree(per_pixel: bool, models: u64, most_samples: i32) {
 
 #[test]
 fn kernels_agree_on_random_per_pixel_models() {
-    agree(true, 1000, 400);
+    agree(Kind::Pixels, 1000, 400);
 }
 
 #[test]
 fn kernels_agree_on_random_patch_models() {
-    agree(false, 600, 3);
+    agree(Kind::Patch, 600, 3);
+}
+
+#[test]
+fn kernels_agree_on_random_stream_models() {
+    agree(Kind::Stream, 600, 2);
+}
+
+#[test]
+fn kernels_agree_at_the_limits_of_the_format() {
+    for seed in 0..60 {
+        let mut random = Random(seed);
+        let draft = random.extreme(seed);
+        run(&draft.encode(), &random.input(&draft, 2));
+    }
 }
 
 #[test]
 fn batch_size_and_planes_do_not_matter() {
     for seed in 0..40 {
         let mut random = Random(seed);
-        let draft = random.model(true);
+        let draft = random.model(Kind::Pixels);
         let (file, input) = (draft.encode(), random.input(&draft, 333));
         let (expected, missing) = run(&file, &input);
         let (inputs, outputs) = (input.len() / 333, expected.len() / 333);
@@ -77,7 +91,7 @@ impl Threads for Backwards {
 fn the_split_among_threads_does_not_matter() {
     for seed in 0..60 {
         let mut random = Random(seed);
-        let draft = random.model(false);
+        let draft = random.model(Kind::Patch);
         let (file, input) = (draft.encode(), random.input(&draft, 2));
         with_engine(&file, Kernel::fastest(), |engine, arena| {
             let results = [1, 2, 7].map(|threads| {
@@ -93,8 +107,8 @@ fn the_split_among_threads_does_not_matter() {
 
 #[test]
 fn an_arena_one_byte_short_is_refused_and_so_are_ragged_buffers() {
-    for per_pixel in [true, false] {
-        let draft = Random(3).model(per_pixel);
+    for kind in Kind::ALL {
+        let draft = Random(3).model(kind);
         let input = Random(4).input(&draft, 2);
         for kernel in Kernel::available() {
             with_engine(&draft.encode(), kernel, |engine, arena| {
@@ -110,8 +124,8 @@ fn an_arena_one_byte_short_is_refused_and_so_are_ragged_buffers() {
 
 #[test]
 fn the_self_test_passes_only_with_its_own_digest() {
-    for per_pixel in [true, false] {
-        let mut draft = Random(8).model(per_pixel);
+    for kind in Kind::ALL {
+        let mut draft = Random(8).model(kind);
         let test = |file: &[u8], kernel| {
             with_engine(file, kernel, |engine, arena| {
                 let mut input = vec![0.0; engine.model().input().values()];
@@ -123,7 +137,7 @@ fn the_self_test_passes_only_with_its_own_digest() {
         let Err(RunError::SelfTest { found, .. }) = test(&draft.encode(), Kernel::Reference) else {
             panic!("a wrong digest passed");
         };
-        draft.test_digest = found;
+        draft.self_test.digest = found;
         Kernel::available().for_each(|kernel| assert_eq!(test(&draft.encode(), kernel), Ok(())));
     }
 }

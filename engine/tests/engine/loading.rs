@@ -1,20 +1,14 @@
 //! The file's bytes, and everything that the loader must refuse.
 
 use engine::format::Activation::{LeakyRelu, Linear, Tanh};
-use engine::format::{Op, Shape, Window};
+use engine::format::{Op, Shape, Version, Window};
 use engine::{Fault, Kernel, LoadError, Model};
 
-use crate::draft::{Draft, DraftOp, room, run, with_engine};
-use crate::random::Random;
+use crate::draft::{Draft, conv, floats, halves, room, run, with_engine};
+use crate::random::{Kind, Random};
 
 fn tiny() -> Draft {
-    let op = DraftOp::Conv {
-        window: Window::POINT,
-        transposed: false,
-        weights: vec![258, 0],
-        bias: vec![1],
-        shift: 0,
-    };
+    let op = Op::Conv(conv(Window::POINT, &[258, 0], &[1], 0));
     Draft::new(Shape::pixel(1)).then(&[0], Shape::pixel(1), op, LeakyRelu(100))
 }
 
@@ -45,15 +39,15 @@ fn version_one_has_these_bytes_and_reads_them_little_endian() {
     ];
     let mut file = parts.concat();
     reseal(&mut file);
-    assert_eq!(tiny().encode(), file);
+    assert_eq!(Draft { version: Version::One, ..tiny() }.encode(), file);
     assert_eq!(run(&file, &[0.0, 1.0]).0, [1.0, 259.0]);
 }
 
 #[test]
 fn a_model_runs_at_any_alignment() {
-    for per_pixel in [true, false] {
-        let draft = Random(5).model(per_pixel);
-        let (file, input) = (draft.encode(), &draft.test_pixels[..1].repeat(draft.input.values()));
+    for kind in Kind::ALL {
+        let draft = Random(5).model(kind);
+        let (file, input) = (draft.encode(), &vec![0.25; draft.entry.shape.values()]);
         for offset in 0..8 {
             let shifted = [&vec![0; offset], &file[..]].concat();
             assert_eq!(
@@ -67,7 +61,7 @@ fn a_model_runs_at_any_alignment() {
 #[test]
 fn every_truncation_bit_flip_and_extension_is_refused() {
     let file = tiny()
-        .then(&[0, 1], Shape::pixel(1), DraftOp::Add { weights: vec![1, 2], shift: 1 }, Tanh)
+        .then(&[0, 1], Shape::pixel(1), Op::Add { weights: halves(&[1, 2]), shift: 1 }, Tanh)
         .encode();
     assert!(Model::load(&file).is_ok());
     assert!((0..file.len()).all(|length| Model::load(&file[..length]).is_err()));
@@ -93,13 +87,7 @@ fn a_later_version_is_named() {
 
 #[test]
 fn unsound_layers_are_refused_by_number() {
-    let conv = |window, weights: &[i16], shift| DraftOp::Conv {
-        window,
-        transposed: false,
-        weights: weights.to_vec(),
-        bias: vec![0],
-        shift,
-    };
+    let conv = |window, weights: &[i16], shift| Op::Conv(conv(window, weights, &[0], shift));
     let (point, pixel) = (Window::POINT, Shape::pixel(1));
     let cases = [
         (&[9999][..], pixel, conv(point, &[1, 0], 0), Fault::Sources),
@@ -109,9 +97,9 @@ fn unsound_layers_are_refused_by_number() {
         (&[1], pixel, conv(point, &[1, 1], 0), Fault::Value),
         (&[1], pixel, conv(point, &[1, 0], 25), Fault::Overflow),
         (&[1], pixel, conv(Window { stride: [0, 1], ..point }, &[1, 0], 0), Fault::Window),
-        (&[1], Shape { width: 2, ..pixel }, DraftOp::Other(Op::Identity), Fault::Shape),
-        (&[1], Shape { width: 2, ..pixel }, DraftOp::Other(Op::MaxPool(point)), Fault::Window),
-        (&[0, 1], pixel, DraftOp::Add { weights: vec![i16::MIN; 2], shift: 9 }, Fault::Overflow),
+        (&[1], Shape { width: 2, ..pixel }, Op::Identity, Fault::Shape),
+        (&[1], Shape { width: 2, ..pixel }, Op::MaxPool(point), Fault::Window),
+        (&[0, 1], pixel, Op::Add { weights: halves(&[i16::MIN; 2]), shift: 9 }, Fault::Overflow),
     ];
     for (sources, shape, op, fault) in cases {
         let file = tiny().then(sources, shape, op, Linear).encode();
@@ -121,11 +109,12 @@ fn unsound_layers_are_refused_by_number() {
     let file =
         Draft::new(Shape::pixel(2)).then(&[0], pixel, conv(point, &[i16::MIN; 2], 16), Linear);
     assert_eq!(Model::load(&file.encode()).unwrap_err(), LoadError::Layer(0, Fault::Overflow));
-    let file = Draft { exit_scale: vec![f32::NAN], ..tiny() }.encode();
+    let mut draft = tiny();
+    draft.exit.scale = floats(&[f32::NAN]);
+    let file = draft.encode();
     assert_eq!(Model::load(&file).unwrap_err(), LoadError::Ends(Fault::Value));
     let huge = Shape { height: u16::MAX, width: u16::MAX, channels: 1 };
-    let file =
-        tiny().then(&[1], huge, DraftOp::Other(Op::Upsample([u16::MAX; 2])), Linear).encode();
+    let file = tiny().then(&[1], huge, Op::Upsample([u16::MAX; 2]), Linear).encode();
     assert_eq!(Model::load(&file).unwrap_err(), LoadError::TooLarge);
 }
 
@@ -133,7 +122,7 @@ fn unsound_layers_are_refused_by_number() {
 fn whatever_loads_after_damage_under_a_good_checksum_runs() {
     let (mut random, mut loaded) = (Random(77), 0);
     for case in 0..4000 {
-        let mut file = random.model(case % 2 == 0).encode();
+        let mut file = random.model(Kind::ALL[case / 3 % 3]).encode();
         if file.len() > 600 {
             continue;
         }

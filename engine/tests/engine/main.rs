@@ -6,3 +6,4 @@ mod kernels;
 mod loading;
 mod operators;
 mod random;
+mod streams;

@@ -1,14 +1,10 @@
 //! Windows and paddings against answers worked out another way.
 
 use engine::format::Activation::Linear;
-use engine::format::{Op, Shape, Window};
+use engine::format::{Conv, Op, Shape, Window};
 
-use crate::draft::{Draft, DraftOp, run};
+use crate::draft::{Draft, conv, run, shape, window};
 use crate::random::Random;
-
-fn shape(height: u16, width: u16, channels: u16) -> Shape {
-    Shape { height, width, channels }
-}
 
 /// One unscaled convolution, with weights as `[output][row][column][input]`.
 fn convolve(
@@ -22,7 +18,7 @@ fn convolve(
     let padding = vec![0; usize::from(from.channels % 2)];
     let weights = weights.chunks(from.channels.into()).flat_map(|tap| [tap, &padding].concat());
     let bias = vec![0; to.channels.into()];
-    let op = DraftOp::Conv { window, transposed, weights: weights.collect(), bias, shift: 0 };
+    let op = Op::Conv(Conv { transposed, ..conv(window, &weights.collect::<Vec<_>>(), &bias, 0) });
     run(&Draft::new(from).then(&[0], to, op, Linear).encode(), input).0
 }
 
@@ -33,7 +29,7 @@ fn small(random: &mut Random, count: usize) -> (Vec<i16>, Vec<f32>) {
 #[test]
 fn uneven_padding_falls_on_the_stated_side() {
     for (pad, expected) in [(0, [3.0, 2.0]), (1, [2.0, 3.0])] {
-        let window = Window { kernel: [1, 3], stride: [1, 2], pad: [0, pad] };
+        let window = window([1, 3], [1, 2], [0, pad]);
         assert_eq!(
             convolve(shape(1, 4, 1), shape(1, 2, 1), window, false, &[1; 3], &[1.0; 4]),
             expected
@@ -43,7 +39,7 @@ fn uneven_padding_falls_on_the_stated_side() {
 
 #[test]
 fn padding_crops_the_output_of_a_transposed_convolution() {
-    let window = Window { kernel: [3, 3], stride: [2, 2], pad: [1, 1] };
+    let window = window([3, 3], [2, 2], [1, 1]);
     let taps = [1, 2, 3, 4, 5, 6, 7, 8, 9];
     let found =
         convolve(shape(2, 2, 1), shape(3, 3, 1), window, true, &taps, &[1.0, 0.0, 0.0, 0.0]);
@@ -53,10 +49,10 @@ fn padding_crops_the_output_of_a_transposed_convolution() {
 #[test]
 fn a_transposed_convolution_is_a_scatter_and_the_adjoint_of_a_convolution() {
     let cases = [
-        (shape(4, 4, 8), shape(8, 8, 4), Window { kernel: [4, 4], stride: [2, 2], pad: [1, 1] }),
-        (shape(1, 9, 4), shape(1, 17, 4), Window { kernel: [1, 1], stride: [1, 2], pad: [0, 0] }),
-        (shape(5, 3, 3), shape(10, 9, 1), Window { kernel: [9, 2], stride: [2, 3], pad: [3, 0] }),
-        (shape(2, 4, 1), shape(4, 6, 3), Window { kernel: [2, 2], stride: [1, 1], pad: [0, 0] }),
+        (shape(4, 4, 8), shape(8, 8, 4), window([4, 4], [2, 2], [1, 1])),
+        (shape(1, 9, 4), shape(1, 17, 4), window([1, 1], [1, 2], [0, 0])),
+        (shape(5, 3, 3), shape(10, 9, 1), window([9, 2], [2, 3], [3, 0])),
+        (shape(2, 4, 1), shape(4, 6, 3), window([2, 2], [1, 1], [0, 0])),
     ];
     let mut random = Random(1);
     for (from, to, window) in cases {
@@ -90,7 +86,7 @@ fn a_transposed_convolution_is_a_scatter_and_the_adjoint_of_a_convolution() {
 
 #[test]
 fn a_patch_smaller_than_any_tile_is_right() {
-    let window = Window { kernel: [2, 2], stride: [1, 1], pad: [0, 0] };
+    let window = window([2, 2], [1, 1], [0, 0]);
     let (weights, input) =
         ([1, 2, 3, 4, -1, 1, -1, 1, -1, -1, 1, 1], [1.0, 1.0, 1.0, 1.0, 2.0, 2.0, 2.0, 2.0]);
     let found = convolve(shape(2, 4, 1), shape(1, 3, 3), window, false, &weights, &input);
@@ -101,13 +97,7 @@ fn a_patch_smaller_than_any_tile_is_right() {
 fn joined_tensors_keep_their_own_scales() {
     // 100 in steps of 1, joined with the same 100 in steps of 2.
     let pixels = shape(1, 2, 1);
-    let conv = |weights: &[i16], shift| DraftOp::Conv {
-        window: Window::POINT,
-        transposed: false,
-        weights: weights.to_vec(),
-        bias: vec![0],
-        shift,
-    };
+    let conv = |weights: &[i16], shift| Op::Conv(conv(Window::POINT, weights, &[0], shift));
     let draft = Draft::new(pixels).then(&[0], pixels, conv(&[1, 0], 1), Linear);
     let draft = draft.then(&[0, 1], pixels, conv(&[1, 0, 2, 0], 0), Linear);
     assert_eq!(run(&draft.encode(), &[100.0, -100.0]).0, [200.0, -200.0]);
@@ -115,21 +105,17 @@ fn joined_tensors_keep_their_own_scales() {
 
 #[test]
 fn pooling_ignores_its_padding_and_upsampling_repeats() {
-    let pool = Op::MaxPool(Window { kernel: [1, 2], stride: [1, 2], pad: [0, 1] });
-    let draft = Draft::new(shape(1, 3, 1)).then(&[0], shape(1, 2, 1), DraftOp::Other(pool), Linear);
-    let draft = draft.then(&[1], shape(2, 4, 1), DraftOp::Other(Op::Upsample([2, 2])), Linear);
+    let pool = Op::MaxPool(window([1, 2], [1, 2], [0, 1]));
+    let draft = Draft::new(shape(1, 3, 1)).then(&[0], shape(1, 2, 1), pool, Linear);
+    let draft = draft.then(&[1], shape(2, 4, 1), Op::Upsample([2, 2]), Linear);
     assert_eq!(run(&draft.encode(), &[-5.0, 3.0, 7.0]).0, [-5.0, -5.0, 7.0, 7.0].repeat(2));
 }
 
 #[test]
 fn runs_that_grow_for_faint_tensors_never_overflow() {
     let (pixels, shift) = (shape(1, 9, 64), 21);
-    let conv = |weights: Vec<i16>, outputs, shift| DraftOp::Conv {
-        window: Window::POINT,
-        transposed: false,
-        weights,
-        bias: vec![0; outputs],
-        shift,
+    let conv = |weights: Vec<i16>, outputs, shift| {
+        Op::Conv(conv(Window::POINT, &weights, &vec![0; outputs], shift))
     };
     let copy = (0..64 * 64).map(|index| i16::from(index % 65 == 0)).collect();
     let draft = Draft::new(pixels).then(&[0], pixels, conv(copy, 64, 0), Linear);

@@ -1,27 +1,15 @@
 //! Networks of a given form with seeded weights, scaled so that values neither die nor overflow.
 
+use crate::draft::{conv, floats, halves, window};
 use engine::Kernel;
 use engine::format::{
-    Activation, Conv, Entry, Exit, Layer, Layout, Network, Numbers, Op, SelfTest, Shape, Window,
+    Activation, Conv, Entry, Exit, Layer, Layout, Network, Op, SelfTest, Shape, Version, Window,
 };
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 /// The size of ordinary inputs. The entry brings them to a quarter of the range.
 pub const INPUT: f32 = 100.0;
-
-// A model borrows its arrays, and this program is short-lived.
-fn leak<T: Copy, const N: usize>(values: &[T], bytes: fn(T) -> [u8; N]) -> &'static [u8] {
-    values.iter().flat_map(|&value| bytes(value)).collect::<Vec<_>>().leak()
-}
-
-pub fn floats(values: &[f32]) -> Numbers<'static, f32> {
-    Numbers::new(leak(values, f32::to_le_bytes))
-}
-
-fn weights(values: &[i16]) -> Numbers<'static, i16> {
-    Numbers::new(leak(values, i16::to_le_bytes))
-}
 
 pub fn conv_op(
     window: Window,
@@ -30,13 +18,12 @@ pub fn conv_op(
     bias: &[i32],
     shift: u8,
 ) -> Op<'static> {
-    let bias = Numbers::new(leak(bias, i32::to_le_bytes));
-    Op::Conv(Conv { window, transposed, weights: weights(filters), bias, shift })
+    Op::Conv(Conv { transposed, ..conv(window, filters, bias, shift) })
 }
 
 /// A square window that divides or multiplies the size by its stride, as Keras's "same" does.
 pub fn same(kernel: u16, stride: u16) -> Window {
-    Window { kernel: [kernel; 2], stride: [stride; 2], pad: [(kernel - stride) / 2; 2] }
+    window([kernel; 2], [stride; 2], [(kernel - stride) / 2; 2])
 }
 
 pub struct Builder {
@@ -44,7 +31,7 @@ pub struct Builder {
     /// The largest weight of the layers to come.
     pub weight: i16,
     /// Of the layers to come.
-    pub activation: Activation,
+    pub activation: Activation<'static>,
     pub exit_scale: f32,
     pub bypass: bool,
     layers: Vec<Layer<'static>>,
@@ -54,9 +41,8 @@ pub struct Builder {
 impl Builder {
     pub fn new([height, width, channels]: [u16; 3], layout: Layout) -> Self {
         let shape = Shape { height, width, channels };
-        let (scale, offset) = Default::default();
         let mut builder = Self {
-            entry: Entry { shape, layout, mix: false, exponent: false, scale, offset },
+            entry: Entry { shape, layout, ..Entry::default() },
             weight: 3000,
             activation: Activation::LeakyRelu(6554),
             exit_scale: 0.01,
@@ -131,7 +117,7 @@ impl Builder {
     pub fn add(&mut self, sources: [u16; 2]) -> u16 {
         let Shape { height, width, channels } = self.shape(sources[0]);
         let pairs = self.draw(2 * usize::from(channels), 32500.0);
-        let weights = weights(&pairs.into_iter().map(|weight| weight as i16).collect::<Vec<_>>());
+        let weights = halves(&pairs.into_iter().map(|weight| weight as i16).collect::<Vec<_>>());
         self.push(&sources, [height, width, channels], Op::Add { weights, shift: 15 })
     }
 
@@ -144,10 +130,19 @@ impl Builder {
             scale: floats(&self.draw(outputs, self.exit_scale)),
             offset: floats(&self.draw(outputs, 1.0)),
             bypass: floats(&self.draw(if self.bypass { outputs * inputs } else { 0 }, 1.0)),
+            softmax: false,
         };
         let self_test = SelfTest { pixels: floats(&self.draw(7 * inputs, INPUT)), digest: 0 };
         let (card, layers) = ("name = \"conformance\"\n", self.layers.iter().cloned().collect());
-        let mut network = Network { card, entry: self.entry.clone(), layers, exit, self_test };
+        let mut network = Network {
+            version: Version::One,
+            card,
+            entry: self.entry.clone(),
+            layers,
+            exit,
+            self_test,
+            ..Network::default()
+        };
         network.self_test.digest = test_digest(&network.encode::<Vec<u8>>().unwrap());
         network.encode().unwrap()
     }

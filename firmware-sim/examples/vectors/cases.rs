@@ -4,8 +4,9 @@ use engine::format::Activation::{LeakyRelu, Linear, Tanh};
 use engine::format::Layout::{ChannelsFirst, ChannelsLast};
 use engine::format::{Op, Window};
 
-use crate::builder::{Builder, INPUT, conv_op, floats, same, test_digest};
-use crate::random::Random;
+use crate::builder::{Builder, INPUT, conv_op, same};
+use crate::draft::{floats, window};
+use crate::random::{Kind, Random};
 
 /// A model file and its input.
 pub type Case = (Vec<u8>, Vec<f32>);
@@ -44,10 +45,9 @@ pub fn made(cases: &[Named]) -> Vec<(String, Case)> {
 pub fn random() -> Vec<(String, Case)> {
     let case = |seed: u64| {
         let (mut random, per_pixel) = (Random(seed), seed.is_multiple_of(2));
-        let mut draft = random.model(per_pixel);
-        draft.test_digest = test_digest(&draft.encode());
+        let draft = random.model(if per_pixel { Kind::Pixels } else { Kind::Patch });
         let samples = if per_pixel { random.int(1, 100) as usize } else { 2 };
-        (format!("random-{seed}"), (draft.encode(), random.input(&draft, samples)))
+        (format!("random-{seed}"), (draft.clone().sealed(), random.input(&draft, samples)))
     };
     (0..100).map(case).collect()
 }
@@ -163,7 +163,7 @@ fn exit_overflow() -> Case {
 }
 
 /// Every 16-bit value, and for tanh larger ones.
-fn sweep(activation: engine::format::Activation) -> Case {
+fn sweep(activation: engine::format::Activation<'static>) -> Case {
     let mut net = unscaled(Builder::pixel(1));
     (net.activation, net.exit_scale) = (activation, 1.0);
     let steep = if activation == Tanh { 32000 } else { 1 };
@@ -176,11 +176,11 @@ fn sweep(activation: engine::format::Activation) -> Case {
 
 fn conv() -> Case {
     let mut net = Builder::new([11, 13, 3], ChannelsFirst);
-    net.conv(&[0], Window { kernel: [3, 5], stride: [1, 2], pad: [1, 3] }, false, [11, 9, 5]);
+    net.conv(&[0], window([3, 5], [1, 2], [1, 3]), false, [11, 9, 5]);
     net.activation = Tanh;
-    net.conv(&[1], Window { kernel: [2, 1], stride: [3, 1], pad: [3, 0] }, false, [4, 9, 2]);
+    net.conv(&[1], window([2, 1], [3, 1], [3, 0]), false, [4, 9, 2]);
     net.activation = Linear;
-    net.conv(&[2], Window { kernel: [3, 3], stride: [1, 1], pad: [0, 0] }, false, [2, 7, 1]);
+    net.conv(&[2], window([3, 3], [1, 1], [0, 0]), false, [2, 7, 1]);
     varied(net, 8)
 }
 
@@ -198,16 +198,16 @@ fn conv_extreme() -> Case {
 fn conv_transposed() -> Case {
     let mut net = Builder::new([3, 4, 7], ChannelsFirst);
     net.weight = 32000;
-    net.conv(&[0], Window { kernel: [5, 4], stride: [2, 3], pad: [1, 2] }, true, [7, 11, 3]);
+    net.conv(&[0], window([5, 4], [2, 3], [1, 2]), true, [7, 11, 3]);
     net.activation = Linear;
-    net.conv(&[1], Window { kernel: [1, 3], stride: [2, 1], pad: [0, 1] }, true, [14, 11, 2]);
+    net.conv(&[1], window([1, 3], [2, 1], [0, 1]), true, [14, 11, 2]);
     varied(net, 8)
 }
 
 fn pool_upsample() -> Case {
     let mut net = Builder::new([8, 9, 3], ChannelsLast);
     net.activation = Linear;
-    let window = Window { kernel: [3, 4], stride: [2, 3], pad: [1, 1] };
+    let window = window([3, 4], [2, 3], [1, 1]);
     let pooled = net.push(&[0], [4, 3, 3], Op::MaxPool(window));
     let grown = net.push(&[pooled], [8, 9, 3], Op::Upsample([2, 3]));
     net.activation = LeakyRelu(0);

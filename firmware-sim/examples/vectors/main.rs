@@ -9,6 +9,7 @@ mod cases;
 #[allow(dead_code, reason = "the engine's tests use the rest")]
 #[path = "../../../engine/tests/engine/draft.rs"]
 mod draft;
+#[allow(dead_code, reason = "the engine's tests use the rest")]
 #[path = "../../../engine/tests/engine/random.rs"]
 mod random;
 

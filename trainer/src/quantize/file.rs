@@ -74,6 +74,8 @@ impl Frame<'_> {
         let numbers: Vec<_> = integers.stages.iter().map(bytes).collect();
         let layers = program.stages.iter().zip(&integers.stages).zip(&numbers);
         let network = Network {
+            version: format::Version::One,
+            extra: Numbers::default(),
             card: self.card,
             entry: Entry {
                 shape: shape(program.input),
@@ -82,6 +84,7 @@ impl Frame<'_> {
                 exponent,
                 scale: Numbers::new(&scale),
                 offset: Numbers::new(&offset),
+                ..Entry::default()
             },
             layers: layers
                 .map(|((stage, rounded), numbers)| layer(stage, rounded, numbers))
@@ -91,6 +94,7 @@ impl Frame<'_> {
                 scale: Numbers::new(&exit_scale),
                 offset: Numbers::new(&exit_offset),
                 bypass: Numbers::new(&bypass),
+                softmax: false,
             },
             self_test: SelfTest { pixels: Numbers::new(&pixels), digest },
         };
@@ -131,7 +135,8 @@ fn bytes(rounded: &Rounded) -> [Vec<u8>; 2] {
 
 fn layer<'a>(stage: &Stage, rounded: &Rounded, [weights, bias]: &'a [Vec<u8>; 2]) -> Layer<'a> {
     let [kernel, stride, pad] = window(stage).map(pair);
-    let (window, weights) = (Window { kernel, stride, pad }, Numbers::new(weights));
+    let (window, weights) =
+        (Window { kernel, stride, pad, dilation: [1, 1] }, Numbers::new(weights));
     let op = match (&stage.op, rounded) {
         (StageOp::MaxPool { .. }, _) => format::Op::MaxPool(window),
         (&StageOp::Upsample(factor), _) => format::Op::Upsample(pair(factor)),
@@ -141,6 +146,7 @@ fn layer<'a>(stage: &Stage, rounded: &Rounded, [weights, bias]: &'a [Vec<u8>; 2]
             weights,
             bias: Numbers::new(bias),
             shift,
+            groups: 1,
         }),
         (_, &Rounded::Add { shift, .. }) => format::Op::Add { weights, shift },
         (_, Rounded::Unweighted) => format::Op::Identity,

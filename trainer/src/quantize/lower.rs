@@ -157,7 +157,12 @@ impl Lowering<'_> {
         self.push(sources, node.shape, StageOp::Filter(filter), Activation::Linear)
     }
 
-    fn activate(&mut self, input: NodeId, activation: Activation, open: Option<usize>) -> Form {
+    fn activate(
+        &mut self,
+        input: NodeId,
+        activation: Activation<'static>,
+        open: Option<usize>,
+    ) -> Form {
         let form = self.forms[input].clone();
         let Some(stage) = open else { return self.settle(form, activation) };
         self.program.stages[stage].activation = activation;
@@ -188,7 +193,7 @@ impl Lowering<'_> {
 
     /// Computes a form. Parts of a patch that were only joined stay apart, and those that need no
     /// work stay as they are.
-    fn settle(&mut self, form: Form, activation: Activation) -> Form {
+    fn settle(&mut self, form: Form, activation: Activation<'static>) -> Form {
         if self.perceptron || !form.is_selection() {
             let tensor = self.compute(form, activation);
             return self.whole(tensor);
@@ -208,7 +213,7 @@ impl Lowering<'_> {
         Form::joined(&parts.collect::<Vec<_>>())
     }
 
-    fn compute(&mut self, form: Form, activation: Activation) -> TensorId {
+    fn compute(&mut self, form: Form, activation: Activation<'static>) -> TensorId {
         let form = self.few_sources(form);
         let (sources, starts) = self.columns(&form);
         let mut weights = Array2::zeros((form.rows.len(), starts[sources.len()]));
@@ -260,7 +265,7 @@ impl Lowering<'_> {
         sources: Vec<TensorId>,
         shape: Shape,
         op: StageOp,
-        activation: Activation,
+        activation: Activation<'static>,
     ) -> TensorId {
         self.program.stages.push(Stage {
             name: self.name.to_owned(),

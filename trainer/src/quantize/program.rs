@@ -28,7 +28,7 @@ pub(super) struct Stage {
     pub sources: Vec<TensorId>,
     pub shape: Shape,
     pub op: StageOp,
-    pub activation: Activation,
+    pub activation: Activation<'static>,
 }
 
 #[derive(Clone)]
@@ -116,6 +116,9 @@ impl Program {
             sums.push(graph.push(&stage.name, self.float_op(stage), &[source])?);
             tensors.push(match stage.activation {
                 Activation::Linear => graph.output(),
+                Activation::Prelu(_) | Activation::Clip { .. } | Activation::Table(_) => {
+                    unreachable!("no stage has it")
+                }
                 Activation::Tanh => graph.then(&stage.name, Op::Tanh)?,
                 Activation::LeakyRelu(slope) => graph
                     .then(&stage.name, Op::LeakyRelu { slope: f32::from(slope) / SLOPE_ONE })?,

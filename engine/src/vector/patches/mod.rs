@@ -120,7 +120,7 @@ impl Patches {
                 peak = conv::run(simd, &panels, packed, patch, &sources, tensor, threads);
                 in_range(peak.into())
             } else {
-                let (size, shape) = (network.source(layer), layer.shape);
+                let (size, shape, site) = (network.source(layer), layer.shape, network.site(layer));
                 let from = usize::from(size.width) * size.paired_channels();
                 let to = usize::from(shape.width) * shape.paired_channels();
                 let source =
@@ -132,7 +132,7 @@ impl Patches {
                         || {
                             let mut good = true;
                             for (output, row) in tensor.chunks_exact_mut(to).zip(first..) {
-                                good &= rows::fill(layer, size, row, source, output);
+                                good &= rows::fill(&site, row, exponent, source, output);
                             }
                             good
                         },

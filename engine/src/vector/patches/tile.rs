@@ -44,7 +44,7 @@ pub(super) struct Tile<'a, S: Simd> {
     pub run: usize,
     pub shift: u8,
     pub exponent: u32,
-    pub activation: Activation,
+    pub activation: Activation<'a>,
 }
 
 /// The next output of a rectangle, row after row.

@@ -85,7 +85,7 @@ struct Group<'a, S: Simd> {
     notes: Notes<'a, S>,
     shift: u8,
     run: Run,
-    activation: Activation,
+    activation: Activation<'a>,
 }
 
 impl<S: Simd> Group<'_, S> {
