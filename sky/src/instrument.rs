@@ -14,9 +14,12 @@ use crate::units::cmb_per_rj;
 use crate::{Error, Result};
 
 /// The built-in instruments, as name and TOML text.
-pub const BUILT_IN: [(&str, &str); 2] = [
+pub const BUILT_IN: [(&str, &str); 5] = [
     ("wmap", include_str!("../instruments/wmap.toml")),
     ("quijote", include_str!("../instruments/quijote.toml")),
+    ("planck", include_str!("../instruments/planck.toml")),
+    ("litebird", include_str!("../instruments/litebird.toml")),
+    ("so-sat", include_str!("../instruments/so-sat.toml")),
 ];
 
 /// A telescope: its bands, their beams and their noise.

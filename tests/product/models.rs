@@ -213,7 +213,7 @@ fn the_foreground_models_recover_pysm_foregrounds() {
 #[cfg(feature = "train")]
 mod recipes {
     use skysieve::validate::{FloatNetwork, validate_array};
-    use trainer::pixel::{Distribution, SlopeRelations, Spectrum};
+    use trainer::pixel::{Distribution, Sed, SlopeRelations};
     use trainer::recipe::{Kind, Recipe};
 
     use super::*;
@@ -223,7 +223,10 @@ mod recipes {
         for built_in in skysieve::builtin::ALL {
             let recipe = Recipe::load(built_in.name).unwrap();
             let model = Model::load(built_in.name).unwrap();
-            assert!(model.card().unwrap().recipe == recipe.text, "retrain {}", built_in.name);
+            // The card's recipe may be in an earlier format.
+            let trained = Recipe::parse(&model.card().unwrap().recipe, "the card").unwrap();
+            let same = Recipe { text: recipe.text.clone(), ..trained } == recipe;
+            assert!(same, "retrain {}", built_in.name);
             assert_eq!(model.card().unwrap().training["finished"], true.into());
         }
     }
@@ -263,7 +266,7 @@ mod recipes {
         for (name, count) in [("wmap-t", 14), ("wmap-paper-nn-temp", 6)] {
             let Kind::Pixel(recipe) = Recipe::load(name).unwrap().kind else { panic!("{name}") };
             let galaxy = &recipe.skies.last().unwrap().components[0];
-            let Spectrum::Slopes(written) = &galaxy.spectrum else { panic!("{name}") };
+            let Sed::Slopes(written) = &galaxy.spectrum else { panic!("{name}") };
             assert_eq!(numbers(written).len(), count);
             for (written, fitted) in numbers(written).into_iter().zip(numbers(&fitted)) {
                 assert!((written - fitted).abs() < 1e-4, "{name}: {written} for {fitted}");

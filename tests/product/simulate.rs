@@ -141,3 +141,40 @@ print("checked")
     );
     assert_eq!(printed.trim(), "checked");
 }
+
+#[test]
+fn a_folder_never_holds_a_mixture_of_simulations() {
+    let scratch = Scratch::new();
+    let run = |line: &str| scratch.json(line.split(' '));
+    let names = |folder: &str| {
+        let entries = scratch.path(folder).read_dir().unwrap();
+        entries.map(|entry| entry.unwrap().file_name()).collect::<std::collections::BTreeSet<_>>()
+    };
+    run("simulate wmap -o used --nside 4 --halves --signal --smooth 300");
+    fs::copy(scratch.path("used/truth_dust.fits"), scratch.path("used/truth_kept.fits")).unwrap();
+    for folder in ["used", "fresh"] {
+        run(&format!("simulate wmap -o {folder} --nside 8 --seed 2 --sky cmb"));
+    }
+    let mut expected = names("fresh");
+    expected.insert("truth_kept.fits".into());
+    assert_eq!(names("used"), expected);
+
+    fs::write(scratch.path("sky.toml"), "cmb.template.file = 'used/truth_cmb.fits'").unwrap();
+    let again = ["simulate", "wmap", "-o", "used", "--nside", "8", "--sky", "sky.toml"];
+    scratch.refuses(again, &["truth_cmb.fits", "is also an input"]);
+}
+
+#[test]
+fn plancks_highest_bands_have_no_polarization() {
+    let scratch = Scratch::new();
+    let maps = |stokes: &str| {
+        let args = ["simulate", "planck", "-o", stokes, "--nside", "4", "--stokes", stokes];
+        let written = scratch.json(args)["maps"].as_array().unwrap().clone();
+        let read = |path: &serde_json::Value| {
+            read_map(scratch.path(path.as_str().unwrap()), &ReadOptions::default()).unwrap()
+        };
+        written.iter().map(|path| read(path).planes().count()).collect::<Vec<_>>()
+    };
+    assert_eq!(maps("tqu"), [3, 3, 3, 3, 3, 3, 3, 1, 1]);
+    assert_eq!(maps("qu"), [2; 7]);
+}

@@ -188,3 +188,38 @@ fn a_failed_write_keeps_the_earlier_model_and_the_run_goes_on_later() {
     scratch.json(command("2", "whole"));
     assert!(contents(&scratch, "out") == contents(&scratch, "whole"));
 }
+
+#[test]
+fn a_stored_per_pixel_recipe_and_checkpoint_resume() {
+    let scratch = Scratch::new();
+    fs::create_dir(scratch.path("out")).unwrap();
+    let recipe = include_str!("../stored/tiny-mlp.toml");
+    let checkpoint = include_bytes!("../stored/tiny-mlp.checkpoint");
+    fs::write(scratch.path("recipe.toml"), recipe.replace("steps = 6", "steps = 9")).unwrap();
+    fs::write(scratch.path("out/tiny-mlp.checkpoint"), checkpoint).unwrap();
+    // A checkpoint is refused unless the recipe still draws the very same spectra.
+    assert_eq!(scratch.json(["train", "recipe.toml", "-o", "out"])["steps"], 9);
+}
+
+#[test]
+fn a_recipe_chooses_its_bands() {
+    let recipe = RECIPE.replace("\"trio.toml\"", "'planck'\nbands = ['030', '100', '353']");
+    let scratch = scratch(&recipe);
+    scratch.json(["train", "mine/recipe.toml", "-o", "out"]);
+    let card = Model::load(scratch.path("out/trio-p.sieve")).unwrap().card().unwrap();
+    assert!(
+        card.separation().unwrap().bands.iter().map(|band| &band.name).eq(["030", "100", "353"])
+    );
+    for (wrong, cause) in [("'857'", "no polarization"), ("'90'", "the bands are 030, 044")] {
+        fs::write(scratch.path("mine/recipe.toml"), recipe.replace("'353'", wrong)).unwrap();
+        scratch.refuses(["train", "mine/recipe.toml", "-o", "other"], &[cause]);
+    }
+}
+
+#[test]
+fn an_endless_validation_set_is_refused() {
+    let recipe = include_str!("../stored/tiny-unet.toml");
+    let line = recipe.lines().find(|line| line.starts_with("validation =")).unwrap();
+    let scratch = scratch(&recipe.replace(line, "validation = 4000000000"));
+    scratch.refuses(["train", "mine/recipe.toml", "-o", "out"], &["training.validation is"]);
+}

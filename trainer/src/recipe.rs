@@ -12,7 +12,7 @@ use crate::patch::PatchRecipe;
 use crate::pixel::PixelRecipe;
 
 /// The newest recipe format that this release reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 macro_rules! recipes {
     ($($name:literal),* $(,)?) => {
@@ -63,7 +63,7 @@ pub enum RecipeError {
 }
 
 /// What a recipe simulates and fits.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
     /// A network that sees one pixel's spectrum.
     Pixel(Box<PixelRecipe>),
@@ -72,7 +72,7 @@ pub enum Kind {
 }
 
 /// A checked recipe.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Recipe {
     /// The model's name, and the stem of its files.
     pub name: String,
@@ -80,6 +80,8 @@ pub struct Recipe {
     pub description: String,
     /// A built-in instrument's name, or a TOML file; see [`Recipe::resolve`].
     pub instrument: String,
+    /// The names of the bands to use, in order. Empty for all of them.
+    pub bands: Vec<String>,
     /// The seed of the simulations, the first weights and the order of samples.
     pub seed: u64,
     /// The part that depends on the kind of network.
@@ -104,6 +106,8 @@ struct Tables {
     #[serde(default)]
     description: String,
     instrument: String,
+    #[serde(default)]
+    bands: Vec<String>,
     #[serde(default)]
     seed: u64,
     pixel: Option<Box<PixelRecipe>>,
@@ -138,8 +142,14 @@ impl Recipe {
                 "its format is {format}, and this release reads format {FORMAT}; update Skysieve"
             )));
         }
-        let Tables { name, description, instrument, seed, pixel, patch, .. } =
-            toml::from_str(text).map_err(syntax)?;
+        let mut table = toml::from_str(text).map_err(syntax)?;
+        // Only errors in the text itself can name a line.
+        let tables = match format == 1 && migrate_laws(&mut table) {
+            true => table.try_into(),
+            false => toml::from_str(text),
+        };
+        let Tables { name, description, instrument, bands, seed, pixel, patch, .. } =
+            tables.map_err(syntax)?;
         check_name(&name).map_err(invalid)?;
         let kind = match (pixel, patch) {
             (Some(pixel), None) => pixel.check().map(|()| Kind::Pixel(pixel)),
@@ -147,7 +157,16 @@ impl Recipe {
             _ => Err("it needs exactly one of the tables [pixel] and [patch]".to_owned()),
         };
         let kind = kind.map_err(invalid)?;
-        Ok(Self { name, description, instrument, seed, kind, text: text.to_owned(), path: None })
+        Ok(Self {
+            name,
+            description,
+            instrument,
+            bands,
+            seed,
+            kind,
+            text: text.to_owned(),
+            path: None,
+        })
     }
 
     /// The instrument's file, unless the instrument is built in.
@@ -157,15 +176,36 @@ impl Recipe {
         (!is_built_in).then(|| self.resolve(&self.instrument))
     }
 
-    /// Reads the instrument.
+    /// Reads the instrument, and keeps the recipe's bands.
     pub fn load_instrument(&self) -> sky::Result<Instrument> {
-        Instrument::load(self.instrument_path().unwrap_or_else(|| self.instrument.clone().into()))
+        let path = self.instrument_path().unwrap_or_else(|| self.instrument.clone().into());
+        let instrument = Instrument::load(path)?;
+        if self.bands.is_empty() { Ok(instrument) } else { instrument.with_bands(&self.bands) }
     }
 
     /// A path that the recipe names, taken from the recipe's own folder.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path)
     }
+}
+
+/// Turns each `spectrum.power = { ghz, … }` of format 1, and its like for dust and AME, into the
+/// `ghz` and `law.power = { … }` of sky files. Returns whether there was any.
+fn migrate_laws(recipe: &mut toml::Value) -> bool {
+    fn tables(array: Option<&mut toml::Value>) -> impl Iterator<Item = &mut toml::Table> {
+        let array = array.and_then(toml::Value::as_array_mut);
+        array.into_iter().flatten().filter_map(toml::Value::as_table_mut)
+    }
+    let skies = tables(recipe.get_mut("pixel").and_then(|pixel| pixel.get_mut("sky")));
+    let components = skies.flat_map(|sky| tables(sky.get_mut("component")));
+    let migrated = components.filter_map(|component| {
+        let (_, parameters) = component.get_mut("spectrum")?.as_table_mut()?.iter_mut().next()?;
+        let ghz = parameters.as_table_mut()?.remove("ghz")?;
+        let law = component.remove("spectrum")?;
+        component.extend([("ghz".to_owned(), ghz), ("law".to_owned(), law)]);
+        Some(())
+    });
+    migrated.count() > 0
 }
 
 /// The name becomes part of file names, so it must not lead out of the output folder.

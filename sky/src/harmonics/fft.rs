@@ -109,7 +109,7 @@ impl Fft {
         if !len.is_power_of_two() {
             return self.by_convolution(data, scratch);
         }
-        self.scramble(data);
+        self.radix4_passes(data);
         for at in 1..len {
             let reversed = at.reverse_bits() >> (usize::BITS - len.ilog2());
             if at < reversed {
@@ -135,12 +135,12 @@ impl Fft {
             (kernel[j], kernel[(padded - j) & (padded - 1)]) = (tap, tap);
         }
         data.resize(padded, Quad::default());
-        self.scramble(kernel);
-        self.scramble(data);
+        self.radix4_passes(kernel);
+        self.radix4_passes(data);
         for (value, &gain) in one_by_one(data.iter_mut().zip(&*kernel)) {
             *value = *value * gain;
         }
-        self.unscramble(data);
+        self.inverse_radix4_passes(data);
         data.truncate(len);
         for (value, &chirp) in one_by_one(data.iter_mut().zip(&*chirp)) {
             *value = *value * Quad::splat(chirp);
@@ -149,7 +149,7 @@ impl Fft {
 
     /// The transform of a power of two, left in bit-reversed order. A pass does two halvings.
     #[inline(always)]
-    fn scramble(&self, data: &mut [Quad]) {
+    fn radix4_passes(&self, data: &mut [Quad]) {
         let mut size = data.len();
         if size.ilog2() % 2 == 1 {
             sum_and_difference(data);
@@ -170,9 +170,9 @@ impl Fft {
         }
     }
 
-    /// The inverse of [`Self::scramble`], times the length.
+    /// The inverse of [`Self::radix4_passes`], times the length.
     #[inline(always)]
-    fn unscramble(&self, data: &mut [Quad]) {
+    fn inverse_radix4_passes(&self, data: &mut [Quad]) {
         let mut size = 4;
         while size <= data.len() {
             for (number, block) in data.chunks_exact_mut(size).enumerate() {

@@ -2,8 +2,10 @@
 
 use std::f64::consts::{LN_2, PI};
 
+use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
+use crate::harmonics::Spin;
 use crate::{Band, Error, Instrument, Nside, Result};
 
 /// The noise of a band's maps, in µK_CMB.
@@ -14,7 +16,8 @@ pub struct Noise {
     pub unit: NoiseUnit,
     /// The white level of T, as the rms over the observed sky.
     pub temperature: f64,
-    /// The white level of Q, and of U.
+    /// The white level of Q, and of U. Infinite, and left out in TOML, if the band measures T alone.
+    #[serde(default = "unmeasured", skip_serializing_if = "is_unmeasured")]
     pub polarization: f64,
     /// The 1/f noise of T.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -25,6 +28,14 @@ pub struct Noise {
     /// Noise in common with an earlier band, as in two bands of one horn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared: Option<SharedNoise>,
+}
+
+const fn unmeasured() -> f64 {
+    f64::INFINITY
+}
+
+fn is_unmeasured(level: &f64) -> bool {
+    *level == unmeasured()
 }
 
 /// 1/f noise on the sky: the white spectrum is multiplied by 1 + (`ell`/ℓ)^`slope`.
@@ -90,6 +101,11 @@ impl NoiseUnit {
 }
 
 impl Noise {
+    /// Whether the band measures Q and U.
+    pub fn is_polarized(&self) -> bool {
+        !is_unmeasured(&self.polarization)
+    }
+
     /// The white C_ℓ of T, in µK² sr.
     pub fn temperature_power(&self) -> f64 {
         self.temperature * self.temperature * self.unit.area()
@@ -102,7 +118,8 @@ impl Noise {
 
     /// `earlier` holds the bands that this one may share noise with.
     pub(super) fn check(&self, earlier: &[Band]) -> Result<()> {
-        let levels = [self.temperature, self.polarization, self.unit.area()];
+        let polarization = if self.is_polarized() { self.polarization } else { 1.0 };
+        let levels = [self.temperature, polarization, self.unit.area()];
         let mut knees = self.temperature_knee.iter().chain(&self.polarization_knee);
         let shared_is_sound = |shared: &SharedNoise| {
             earlier.iter().any(|band| band.name.eq_ignore_ascii_case(&shared.band))
@@ -137,9 +154,51 @@ impl Instrument {
         Ok(self)
     }
 
-    /// The position of the band whose noise band `index` shares, and the coefficients.
-    pub(crate) fn shared_noise(&self, index: usize) -> Option<(usize, &SharedNoise)> {
-        let shared = self.bands[index].noise.shared.as_ref()?;
-        Some((self.band_index(&shared.band)?, shared))
+    /// The instrument with only the bands of these names, in this order.
+    pub fn with_bands(mut self, names: &[String]) -> Result<Self> {
+        let chosen = names.iter().map(|name| Ok(self.bands[self.require_band(name)?].clone()));
+        self.bands = chosen.collect::<Result<_>>()?;
+        for band in &mut self.bands {
+            for noise in band.noise_presets.values_mut().chain([&mut band.noise]) {
+                let kept = |name: &String| names.iter().any(|own| own.eq_ignore_ascii_case(name));
+                noise.shared.take_if(|shared| !kept(&shared.band));
+            }
+        }
+        self.check()?;
+        Ok(self)
+    }
+
+    /// The position of the band with this name, or an error that lists the bands.
+    pub fn require_band(&self, name: &str) -> Result<usize> {
+        self.band_index(name).ok_or_else(|| {
+            let known: Vec<_> = self.bands.iter().map(|band| band.name.as_str()).collect();
+            Error::invalid(format!("there is no band {name:?}; the bands are {}", known.join(", ")))
+        })
+    }
+
+    /// A band's noise as a sum over independent draws, one for each band: their positions, and
+    /// shares whose squares add up to 1. Each stated correlation is multiplied by `factor`.
+    pub fn noise_mixture(&self, band: usize, spin: Spin, factor: f64) -> Vec<(usize, f64)> {
+        let shared = self.bands[band].noise.shared.as_ref();
+        let Some((earlier, shared)) = shared.and_then(|s| Some((self.band_index(&s.band)?, s)))
+        else {
+            return vec![(band, 1.0)];
+        };
+        let stated = if spin == Spin::Zero { shared.temperature } else { shared.polarization };
+        let share = (stated * factor).clamp(-1.0, 1.0);
+        let inherited = self.noise_mixture(earlier, spin, factor).into_iter();
+        let own = (band, (1.0 - share * share).sqrt());
+        inherited.map(|(source, its)| (source, its * share)).chain([own]).collect()
+    }
+
+    /// The correlation coefficients of the bands' noise.
+    pub fn noise_correlation(&self, spin: Spin) -> DMatrix<f64> {
+        let mut root = DMatrix::zeros(self.bands.len(), self.bands.len());
+        for band in 0..self.bands.len() {
+            for (source, share) in self.noise_mixture(band, spin, 1.0) {
+                root[(band, source)] = share;
+            }
+        }
+        &root * root.transpose()
     }
 }

@@ -4,35 +4,68 @@
 //! [`Law::scale`] carries an amplitude into the thermodynamic units of a band.
 
 use libm::{exp, expm1, log, log2, pow};
+use serde::{Deserialize, Serialize};
 
 use crate::Band;
 use crate::units::{H_OVER_K, cmb_per_rj};
 
 /// A spectrum in Rayleigh-Jeans temperature, without its amplitude.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Law {
+///
+/// Its parameters are numbers, except in sky files and recipes, where they are drawn: see
+/// [`Emission`](super::Emission).
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[serde(bound(deserialize = "P: Deserialize<'de> + Default"))]
+pub enum Law<P = f64> {
     /// A small change in the CMB's temperature.
     Cmb,
     /// (ν/ν₀)^(index + curvature·ln(ν/ν₀)), with ν₀ the reference frequency. An index near −3.1
     /// is synchrotron; see also [`Law::FREE_FREE`] and [`Law::source`].
     Power {
         /// β at the reference frequency.
-        index: f64,
-        /// Negative if the spectrum steepens with frequency.
-        curvature: f64,
+        index: P,
+        /// Negative if the spectrum steepens with frequency. Zero unless given.
+        #[serde(default)]
+        curvature: P,
     },
     /// Thermal dust, a modified black body: ν^(index−2)·B_ν(kelvin).
     Dust {
         /// The emissivity index β.
-        index: f64,
+        index: P,
         /// The grains' temperature.
-        kelvin: f64,
+        kelvin: P,
     },
     /// Anomalous microwave emission: the SpDust2 cold-neutral-medium curve, moved in frequency.
     Ame {
         /// Where the flux density peaks.
-        peak_ghz: f64,
+        peak_ghz: P,
     },
+}
+
+impl<P> Law<P> {
+    /// The parameters in order, each with its key in TOML.
+    pub fn parameters(&self) -> Vec<(&'static str, &P)> {
+        match self {
+            Self::Cmb => Vec::new(),
+            Self::Power { index, curvature } => vec![("index", index), ("curvature", curvature)],
+            Self::Dust { index, kelvin } => vec![("index", index), ("kelvin", kelvin)],
+            Self::Ame { peak_ghz } => vec![("peak_ghz", peak_ghz)],
+        }
+    }
+
+    /// The same kind of law with each parameter converted, in the order of [`Law::parameters`].
+    pub fn map<Q>(&self, mut convert: impl FnMut(&P) -> Q) -> Law<Q> {
+        match self {
+            Self::Cmb => Law::Cmb,
+            Self::Power { index, curvature } => {
+                Law::Power { index: convert(index), curvature: convert(curvature) }
+            }
+            Self::Dust { index, kelvin } => {
+                Law::Dust { index: convert(index), kelvin: convert(kelvin) }
+            }
+            Self::Ame { peak_ghz } => Law::Ame { peak_ghz: convert(peak_ghz) },
+        }
+    }
 }
 
 impl Law {

@@ -80,3 +80,35 @@ fn a_template_that_would_mislead_is_refused() {
         assert!(error.contains("map.fits") && error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_parameter_may_be_a_range_and_every_form_is_written_back() {
+    let text = "base = 'default'\n[component.dust]\nlaw.dust.index = [1.4, 1.7]";
+    let model = SkyModel::from_toml(text).unwrap();
+    assert_eq!(SkyModel::from_toml(&model.to_toml().unwrap()).unwrap(), model);
+    let error = SkyModel::from_toml(&text.replace("1.7", "17")).unwrap_err().to_string();
+    assert!(error.contains("index is 17"), "{error}");
+}
+
+#[test]
+fn a_sky_file_written_by_version_0_1_opens() {
+    let stored = SkyModel::from_toml(include_str!("../../../tests/stored/curved-sky.toml"));
+    assert_eq!(stored.unwrap(), SkyModel::load("curved").unwrap());
+}
+
+#[test]
+fn r_adds_the_recombination_bump_to_bb() {
+    let model = SkyModel::from_toml("cmb = { r = 0.5, b_modes = false }").unwrap();
+    let nside = sky::Nside::new(64).unwrap();
+    let settings = sky::simulate::Settings::new(nside, Planes::Polarization);
+    let settings = sky::simulate::Settings { pixel_window: false, ..settings };
+    let litebird = sky::Instrument::load("litebird").unwrap();
+    let simulator = Simulator::new(&litebird, &model, settings).unwrap();
+    let map = simulator.sky(1, 0).truth("cmb", Frequency::Ghz(100.0), &Default::default()).unwrap();
+    let [q, u] = [sky::Stokes::Q, sky::Stokes::U].map(|stokes| map.plane(stokes).unwrap());
+    let [_, b] = sky::harmonics::Transform::new(nside, 191).analyze_polarization(q, u, 1);
+    let bb = b.spectrum();
+    let dl = (70..90).map(|ell| bb[ell] * (ell * (ell + 1)) as f64 / std::f64::consts::TAU);
+    // The bump of r = 1 is 0.065 µK² high, and these 3,200 modes scatter by 2.5%.
+    assert!((dl.sum::<f64>() / 20.0 / (0.5 * 0.065) - 1.0).abs() < 0.08);
+}

@@ -17,7 +17,7 @@ fn window(map: &Map, fwhm_arcmin: f64, spin: Spin) -> impl Fn(usize) -> f64 {
 fn a_sky_of_chosen_slope_and_b_over_e_has_them() {
     for (slope, b_over_e, scatter) in [(-2.0, 1.0, 0.0), (-3.6, 0.1, 0.0), (-3.0, 0.25, 0.1)] {
         let mut model = SkyModel::known(11.1, 1.5, slope, b_over_e);
-        let index = sky::simulate::Parameter { mean: -3.1, scatter, map: None };
+        let index = sky::simulate::Parameter::Gaussian { mean: -3.1, scatter };
         model.components.get_mut("synchrotron").unwrap().law =
             sky::simulate::Emission::Power { index, curvature: 0.0.into() };
         let settings = settings(128, Planes::Polarization);

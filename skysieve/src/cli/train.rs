@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Context;
 use crate::Result;
-use crate::train::{Device, TrainOptions, Trained, train};
+use crate::train::{TrainOptions, Trained, train};
 
 /// Train a network on simulations, and quantize it for the engine
 #[derive(Debug, clap::Args)]
@@ -15,12 +15,8 @@ pub struct Args {
     /// goes on from the checkpoint in it
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
-    /// Stop after this long, and write the best network so far
-    #[arg(long, value_name = "M")]
-    minutes: Option<f64>,
-    /// Where to train: cpu, or gpu in a build with the wgpu feature
-    #[arg(long, default_value = "cpu")]
-    device: Device,
+    #[command(flatten)]
+    options: TrainOptions,
 }
 
 fn recipe_help() -> String {
@@ -28,7 +24,7 @@ fn recipe_help() -> String {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let options = TrainOptions { seed: context.seed, device: args.device, minutes: args.minutes };
+    let options = TrainOptions { seed: context.seed, ..args.options };
     let trained = train(&args.recipe, &args.output, &options, context)?;
     context.report(&trained, summary(&trained))
 }

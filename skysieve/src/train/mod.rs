@@ -1,8 +1,8 @@
 //! From a recipe to a model's files.
 
-mod lesson;
 mod patches;
 mod tables;
+mod task;
 
 use std::fs;
 use std::ops::ControlFlow;
@@ -14,19 +14,22 @@ use trainer::fit::{Fitted, Job, Record, Schedule, fit};
 pub use trainer::pixel::Residuals;
 use trainer::recipe::Recipe;
 
-use self::lesson::Lesson;
 pub use self::tables::residuals_table;
+use self::task::TrainingTask;
 use crate::output::{self, StagedFolder};
 use crate::{Card, Error, Progress, Result};
 
 /// What may differ between runs of one recipe.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, clap::Args)]
 pub struct TrainOptions {
-    /// Replaces the recipe's seed.
+    /// Replaces the recipe's seed
+    #[arg(skip)]
     pub seed: Option<u64>,
-    /// The processor to train on.
+    /// Where to train: cpu, or gpu in a build with the wgpu feature
+    #[arg(long, default_value = "cpu")]
     pub device: Device,
-    /// Stops after this many minutes, and writes the best network so far. The next run goes on.
+    /// Stop after this long, and write the best network so far; the next run goes on
+    #[arg(long, value_name = "M")]
     pub minutes: Option<f64>,
 }
 
@@ -78,18 +81,18 @@ pub fn train(
         recipe.path.iter().cloned().chain(recipe.instrument_path()).collect();
     // A folder that cannot take the results is refused now, not after hours.
     drop(StagedFolder::new(folder, &inputs)?);
-    let lesson = lesson::prepare(&recipe).map_err(|error| error.in_file(origin))?;
+    let task = task::prepare(&recipe).map_err(|error| error.in_file(origin))?;
 
     let checkpoint = folder.join(format!("{}.checkpoint", recipe.name));
     let new_folders: Vec<_> = folder.ancestors().take_while(|at| !at.exists()).collect();
     fs::create_dir_all(folder).map_err(|cause| Error::write(folder, cause))?;
     let trained = output::check(&checkpoint, &inputs)
-        .and_then(|()| learn(&*lesson, &checkpoint, options, progress))
-        .and_then(|fitted| write(&recipe, &*lesson, &fitted, StagedFolder::new(folder, &inputs)?))
+        .and_then(|()| learn(&*task, &checkpoint, options, progress))
+        .and_then(|fitted| write(&recipe, &*task, &fitted, StagedFolder::new(folder, &inputs)?))
         .map_err(|error| error.in_file(origin));
     match &trained {
         // A run at a constant rate can be lengthened later, so its checkpoint stays.
-        Ok(done) if done.finished && lesson.settings().schedule != Schedule::Constant => {
+        Ok(done) if done.finished && task.settings().schedule != Schedule::Constant => {
             fs::remove_file(&checkpoint).map_err(|cause| Error::write(&checkpoint, cause))?;
         }
         Ok(_) => {}
@@ -100,7 +103,7 @@ pub fn train(
 }
 
 fn learn(
-    lesson: &dyn Lesson,
+    task: &dyn TrainingTask,
     checkpoint: &Path,
     options: &TrainOptions,
     progress: &dyn Progress,
@@ -109,11 +112,11 @@ fn learn(
         progress.note(&format!("resuming from {}", checkpoint.display()));
     }
     let job = Job {
-        graph: &lesson.start().map_err(refusal)?,
-        biases: lesson.biases(),
-        settings: lesson.settings(),
-        source: lesson.source(),
-        identity: &lesson.identity(),
+        graph: &task.start().map_err(refusal)?,
+        biases: task.biases(),
+        settings: task.settings(),
+        source: task.source(),
+        identity: &task.identity(),
         checkpoint: Some(checkpoint),
         device: options.device,
     };
@@ -135,27 +138,27 @@ fn learn(
 
 fn write(
     recipe: &Recipe,
-    lesson: &dyn Lesson,
+    task: &dyn TrainingTask,
     fitted: &Fitted,
     folder: StagedFolder,
 ) -> Result<Trained> {
     let Recipe { name, seed, .. } = recipe;
     let path = |ending: &str| folder.path(format!("{name}{ending}"));
-    let graph = lesson.finish(&fitted.graph).map_err(refusal)?;
+    let graph = task.finish(&fitted.graph).map_err(refusal)?;
     let card = Card {
         description: recipe.description.clone(),
         recipe: recipe.text.clone(),
-        maps: Some(lesson.separation()),
-        training: facts(recipe, lesson, fitted),
+        maps: Some(task.separation()),
+        training: facts(recipe, task, fitted),
         ..Card::new(name)
     };
     let quantized =
-        trainer::quantize::quantize_unbounded(&graph, &lesson.calibration(), &card.to_toml())
+        trainer::quantize::quantize_unbounded(&graph, &task.calibration(), &card.to_toml())
             .map_err(refusal)?;
     output::write(&path(".sieve"), &quantized.bytes)?;
     output::write(&path(".onnx"), trainer::onnx::export(&graph))?;
     tables::write_losses(name, &fitted.history, &path("-loss.csv"))?;
-    let residuals = lesson.residuals(&graph)?;
+    let residuals = task.residuals(&graph)?;
     if !residuals.is_empty() {
         residuals_table(&residuals).write_csv(&path("-statistics.csv"))?;
     }
@@ -177,10 +180,10 @@ fn write(
 }
 
 /// What the card says of the training. Nothing in it may differ between repeats, as times would.
-fn facts(recipe: &Recipe, lesson: &dyn Lesson, fitted: &Fitted) -> toml::Table {
+fn facts(recipe: &Recipe, task: &dyn TrainingTask, fitted: &Fitted) -> toml::Table {
     // TOML's integers are signed.
     let seed = i64::try_from(recipe.seed).map_or(recipe.seed.to_string().into(), toml::Value::from);
-    let mut facts = lesson.ranges();
+    let mut facts = task.ranges();
     facts.insert("seed".into(), seed);
     facts.insert("steps".into(), (fitted.steps as i64).into());
     facts.insert("finished".into(), fitted.finished.into());

@@ -1,14 +1,14 @@
-//! The [`Lesson`] of a patch network.
+//! The [`TrainingTask`] of a patch network.
 
 use sky::Stokes;
 use trainer::fit::{Settings, Source};
 use trainer::graph::{Graph, GraphError};
 use trainer::patch::Problem;
 
-use super::lesson::Lesson;
+use super::task::TrainingTask;
 use crate::card::{Geometry, PatchLayout, Separation, Target};
 
-impl Lesson for Problem {
+impl TrainingTask for Problem {
     fn settings(&self) -> &Settings {
         &self.recipe().training
     }

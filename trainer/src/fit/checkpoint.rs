@@ -9,7 +9,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
-use super::optimizer::Memory;
+use super::optimizer::OptimizerState;
 use super::{FitError, Record};
 
 const MAGIC: &[u8] = b"skysieve checkpoint\n";
@@ -30,7 +30,7 @@ pub struct State {
     pub parameters: Vec<f32>,
     /// The parameters at the record with the lowest validation loss.
     pub best: Vec<f32>,
-    pub memory: Memory,
+    pub optimizer: OptimizerState,
 }
 
 /// The hash that checkpoints use.

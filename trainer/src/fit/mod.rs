@@ -18,7 +18,7 @@ use ndarray::Array4;
 use serde::{Deserialize, Serialize};
 
 use self::checkpoint::State;
-use self::optimizer::Memory;
+use self::optimizer::OptimizerState;
 pub use self::settings::{Optimizer, Schedule, Settings};
 use crate::graph::Graph;
 pub use crate::network::Device;
@@ -147,7 +147,7 @@ pub fn fit(
     while state.step < settings.steps {
         let samples = state.step * settings.batch..(state.step + 1) * settings.batch;
         let (loss, mut gradient) = loss::measure(&job, &state.parameters, Split::Training, samples);
-        state.memory.update(settings, state.step, &layers, &mut gradient, &mut state.parameters);
+        state.optimizer.update(settings, state.step, &layers, &mut gradient, &mut state.parameters);
         state.step += 1;
         state.recent_loss += loss;
         if !loss.is_finite() {
@@ -188,7 +188,7 @@ fn start(job: &Job) -> Result<State, FitError> {
         recent_loss: 0.0,
         history: Vec::new(),
         best: Vec::new(),
-        memory: Memory::new(job.settings.optimizer, parameters.len()),
+        optimizer: OptimizerState::new(job.settings.optimizer, parameters.len()),
         parameters,
     }))
 }

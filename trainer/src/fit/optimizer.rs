@@ -13,12 +13,12 @@ const BETAS: [f32; 2] = [0.9, 0.999];
 
 /// What an optimizer remembers about each parameter.
 #[derive(Serialize, Deserialize)]
-pub enum Memory {
+pub enum OptimizerState {
     AdamW { mean: Vec<f32>, square: Vec<f32> },
     AdaGrad { square: Vec<f32> },
 }
 
-impl Memory {
+impl OptimizerState {
     pub fn new(optimizer: Optimizer, count: usize) -> Self {
         match optimizer {
             Optimizer::AdamW | Optimizer::Muon => {

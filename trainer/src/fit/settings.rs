@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 
 /// The most samples in one batch.
 const MAX_BATCH: u64 = 1 << 20;
-/// The most steps, and the most validation samples.
+/// The most steps.
 const MAX_COUNT: u64 = 1 << 32;
+/// The most validation samples, all of which are run at each validation.
+const MAX_VALIDATION: u64 = 1 << 22;
 
 /// How a gradient becomes a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +74,7 @@ impl Settings {
         let counts = [
             ("steps", self.steps, MAX_COUNT),
             ("batch", self.batch, MAX_BATCH),
-            ("validation", self.validation, MAX_COUNT),
+            ("validation", self.validation, MAX_VALIDATION),
             ("validate_every", self.validate_every, MAX_COUNT),
         ];
         for (name, count, limit) in counts {

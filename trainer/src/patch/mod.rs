@@ -13,7 +13,7 @@ use sky::channels::Channel;
 use sky::simulate::{PatchGeometry, PatchRanges};
 
 pub use self::maps::SkyFiles;
-pub use self::network::Network;
+pub use self::network::Architecture;
 pub use self::problem::Problem;
 use crate::fit::Settings;
 
@@ -35,7 +35,7 @@ pub struct PatchRecipe {
     /// One of the instrument's presets, in place of its usual noise.
     pub noise_preset: Option<String>,
     /// The network's layers.
-    pub network: Network,
+    pub network: Architecture,
     /// What simulated patches are drawn from.
     #[serde(default)]
     pub ranges: PatchRanges,

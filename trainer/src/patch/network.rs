@@ -18,7 +18,7 @@ const MAX_WIDTH: usize = 512;
 /// A recipe's `[patch.network]` table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
-pub enum Network {
+pub enum Architecture {
     /// The published network, which takes Q and U apart.
     Cenn {
         /// Levels, each half as wide as the one before; 6 as published.
@@ -31,7 +31,7 @@ pub enum Network {
     },
 }
 
-impl Network {
+impl Architecture {
     /// How patches become inputs.
     pub fn encoding(&self) -> Encoding {
         match self {

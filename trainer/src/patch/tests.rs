@@ -22,7 +22,7 @@ fn cenn_has_the_published_numbers_of_parameters() {
     let published = problem(&built_in("cenn")).start().unwrap();
     assert_eq!(published.parameters(), 6_208_097);
     assert_eq!(published.output_shape(), crate::graph::Shape::new(1, 256, 256));
-    assert_eq!(Network::Cenn { depth: 4 }.graph(4, 256, 0).unwrap().parameters(), 988_641);
+    assert_eq!(Architecture::Cenn { depth: 4 }.graph(4, 256, 0).unwrap().parameters(), 988_641);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use libm::{exp, log, sqrt};
 use serde::{Deserialize, Serialize};
 use sky::Band;
-use sky::simulate::{Law, Range, Stream};
+use sky::simulate::{Emission, Law, Parameter, Range, Stream};
 
 use super::require;
 use super::slopes::{SlopeRelations, from_slopes};
@@ -45,35 +45,17 @@ impl Distribution {
     }
 }
 
-/// A component's spectrum, with the ranges of its parameters.
+/// How a component's brightness changes from band to band: its spectral energy distribution.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Spectrum {
-    /// A power law, perhaps curved. The amplitude is µK_RJ at `ghz`.
-    Power {
+pub enum Sed {
+    /// An emission law, written as the component's `ghz` and `law`. The amplitude is µK_RJ there.
+    #[serde(skip)]
+    Law {
         /// The reference frequency.
         ghz: f64,
-        /// β there.
-        index: Range,
-        /// The change of β for each e-fold of frequency.
-        #[serde(default = "straight")]
-        curvature: Range,
-    },
-    /// A modified black body. The amplitude is µK_RJ at `ghz`.
-    Dust {
-        /// The reference frequency.
-        ghz: f64,
-        /// The emissivity index.
-        index: Range,
-        /// The grains' temperature.
-        kelvin: Range,
-    },
-    /// Spinning dust. The amplitude is µK_RJ at `ghz`.
-    Ame {
-        /// The reference frequency.
-        ghz: f64,
-        /// Where the flux density peaks.
-        peak_ghz: Range,
+        /// The law, with the distributions of its parameters.
+        law: Emission,
     },
     /// µK_CMB in each band for an amplitude of 1.
     Bands(Vec<f64>),
@@ -81,39 +63,23 @@ pub enum Spectrum {
     Slopes(SlopeRelations),
 }
 
-const fn straight() -> Range {
-    Range::fixed(0.0)
-}
-
-impl Spectrum {
-    /// The names of the parameters that [`Spectrum::draw`] gives.
-    pub(super) fn parameters(&self) -> &'static [&'static str] {
+impl Sed {
+    /// The names of the parameters that [`Sed::draw`] gives.
+    pub(super) fn parameters(&self) -> Vec<&'static str> {
         match self {
-            Self::Power { .. } => &["index", "curvature"],
-            Self::Dust { .. } => &["index", "kelvin"],
-            Self::Ame { .. } => &["peak_ghz"],
-            Self::Bands(_) => &[],
-            Self::Slopes(_) => &["slope"],
+            Self::Law { law, .. } => law.parameters().into_iter().map(|(key, _)| key).collect(),
+            Self::Bands(_) => Vec::new(),
+            Self::Slopes(_) => vec!["slope"],
         }
     }
 
     /// µK_CMB in each band for an amplitude of 1, and the parameters that were drawn.
     pub(super) fn draw(&self, bands: &[Band], stream: &mut Stream) -> (Vec<f64>, Vec<f64>) {
-        let observe = |law: Law, reference| {
-            bands.iter().map(|band| band.response(|ghz| law.rj(ghz, reference))).collect()
-        };
         match self {
-            &Self::Power { ghz, index, curvature } => {
-                let (index, curvature) = (index.draw(stream), curvature.draw(stream));
-                (observe(Law::Power { index, curvature }, ghz), vec![index, curvature])
-            }
-            &Self::Dust { ghz, index, kelvin } => {
-                let (index, kelvin) = (index.draw(stream), kelvin.draw(stream));
-                (observe(Law::Dust { index, kelvin }, ghz), vec![index, kelvin])
-            }
-            &Self::Ame { ghz, peak_ghz } => {
-                let peak_ghz = peak_ghz.draw(stream);
-                (observe(Law::Ame { peak_ghz }, ghz), vec![peak_ghz])
+            Self::Law { ghz, law } => {
+                let law = law.map(|parameter| parameter.draw(stream));
+                let drawn = law.parameters().into_iter().map(|(_, &value)| value).collect();
+                (bands.iter().map(|band| law.scale(band, *ghz)).collect(), drawn)
             }
             Self::Bands(values) => (values.clone(), Vec::new()),
             Self::Slopes(relations) => {
@@ -124,17 +90,8 @@ impl Spectrum {
     }
 
     fn check(&self) -> Result<(), String> {
-        let microwave = |ghz: &f64| {
-            require((0.1..=3000.0).contains(ghz), "frequencies must be from 0.1 to 3000 GHz")
-        };
         match self {
-            Self::Power { ghz, .. } => microwave(ghz),
-            Self::Dust { ghz, kelvin, .. } => {
-                microwave(ghz).and(require(kelvin.low >= 1.0, "kelvin must be at least 1"))
-            }
-            Self::Ame { ghz, peak_ghz } => {
-                [ghz, &peak_ghz.low, &peak_ghz.high].into_iter().try_for_each(microwave)
-            }
+            Self::Law { ghz, law } => check_law(*ghz, law),
             Self::Bands(values) => {
                 require(values.iter().all(|value| value.is_finite()), "bands must be finite")
             }
@@ -145,14 +102,38 @@ impl Spectrum {
     /// Refuses a spectrum that was written for other bands.
     pub(super) fn check_bands(&self, bands: &[Band]) -> Result<(), String> {
         let written_for = match self {
+            Self::Law { .. } => bands.len(),
             Self::Bands(values) => values.len(),
             Self::Slopes(relations) => relations.gain.len() + 2,
-            _ => bands.len(),
         };
         let problem =
             format!("is written for {written_for} bands, but the instrument has {}", bands.len());
         require(written_for == bands.len(), problem)
     }
+}
+
+fn check_law(ghz: f64, law: &Emission) -> Result<(), String> {
+    let mut extremes = Vec::new();
+    for (key, parameter) in law.parameters() {
+        extremes.push(match *parameter {
+            Parameter::Uniform(range) => range,
+            Parameter::Gaussian { mean, scatter } => {
+                Range::new(mean - 6.0 * scatter, mean + 6.0 * scatter)
+            }
+            Parameter::Map { .. } => {
+                return Err(format!("{key} cannot be a map, since a spectrum has no place"));
+            }
+        });
+    }
+    let microwave = |ghz: f64| {
+        require((0.1..=3000.0).contains(&ghz), "frequencies must be from 0.1 to 3000 GHz")
+    };
+    let mut extremes = extremes.into_iter();
+    microwave(ghz).and(match law.map(|_| extremes.next().unwrap_or(Range::fixed(0.0))) {
+        Law::Cmb | Law::Power { .. } => Ok(()),
+        Law::Dust { kelvin, .. } => require(kelvin.low >= 1.0, "kelvin must be at least 1"),
+        Law::Ame { peak_ghz } => microwave(peak_ghz.low).and(microwave(peak_ghz.high)),
+    })
 }
 
 /// Adds Gaussian scatter of `rms` to each band-to-band slope of a spectrum; the first band stays.
@@ -166,14 +147,38 @@ pub(super) fn scatter_slopes(spectrum: &mut [f64], bands: &[Band], rms: f64, str
 
 /// One kind of emission. In polarization it has one angle, drawn evenly, at all frequencies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(try_from = "WrittenComponent")]
 pub struct Component {
     /// What a target and the statistics call it.
     pub name: String,
     /// Its intensity or its polarized amplitude, in the spectrum's unit.
     pub amplitude: Distribution,
     /// How it changes with frequency.
-    pub spectrum: Spectrum,
+    pub spectrum: Sed,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenComponent {
+    name: String,
+    amplitude: Distribution,
+    ghz: Option<f64>,
+    law: Option<Emission>,
+    spectrum: Option<Sed>,
+}
+
+impl TryFrom<WrittenComponent> for Component {
+    type Error = String;
+
+    fn try_from(written: WrittenComponent) -> Result<Self, String> {
+        let WrittenComponent { name, amplitude, ghz, law, spectrum } = written;
+        let spectrum = match (ghz, law, spectrum) {
+            (Some(ghz), Some(law), None) => Sed::Law { ghz, law },
+            (None, None, Some(spectrum)) => spectrum,
+            _ => return Err(format!("component {name} needs `ghz` and `law`, or else `spectrum`")),
+        };
+        Ok(Self { name, amplitude, spectrum })
+    }
 }
 
 /// A kind of pixel, such as the faint sky or the Galactic plane.

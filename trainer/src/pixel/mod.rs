@@ -16,8 +16,8 @@ mod tests;
 use serde::{Deserialize, Serialize};
 use sky::Stokes;
 
-pub use self::foreground::{Component, Distribution, Sky, Spectrum};
-pub use self::network::{Activation, Form, Network};
+pub use self::foreground::{Component, Distribution, Sed, Sky};
+pub use self::network::{Activation, Form, Perceptron};
 pub use self::noise::NoiseRecipe;
 pub use self::problem::Problem;
 pub use self::slopes::SlopeRelations;
@@ -50,7 +50,7 @@ pub struct PixelRecipe {
     #[serde(rename = "sky")]
     pub skies: Vec<Sky>,
     /// The network's layers.
-    pub network: Network,
+    pub network: Perceptron,
     /// The optimizer and its schedule.
     pub training: Settings,
 }

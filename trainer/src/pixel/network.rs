@@ -16,7 +16,7 @@ const MAX_WIDTH: usize = 512;
 /// A recipe's `[pixel.network]` table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Network {
+pub struct Perceptron {
     /// What the perceptron sees and gives.
     pub form: Form,
     /// The widths of the hidden layers.
@@ -81,7 +81,7 @@ impl Layer {
     }
 }
 
-impl Network {
+impl Perceptron {
     pub(super) fn check(&self) -> Result<(), String> {
         let sizes = (1..=MAX_HIDDEN_LAYERS).contains(&self.hidden.len())
             && self.hidden.iter().all(|width| (1..=MAX_WIDTH).contains(width));

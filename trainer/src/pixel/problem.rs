@@ -10,7 +10,7 @@ use ndarray::{Array1, Array2, Axis, Slice};
 use sky::Error;
 use sky::simulate::Stream;
 
-use super::network::{Form, Layer, Network, odd_part};
+use super::network::{Form, Layer, Perceptron, odd_part};
 use super::spectra::{Set, Simulator, Spectra};
 use crate::fit::{Batch, Source, Split};
 use crate::graph::{Graph, GraphError, Layout, Op, Shape};
@@ -23,7 +23,7 @@ const SPECTRA_PER_ODDITY: usize = 20;
 /// A recipe's training and validation sets, as a [`Source`].
 #[derive(Clone, Debug)]
 pub struct Problem {
-    network: Network,
+    network: Perceptron,
     conditioning: Conditioning,
     training: Samples,
     validation: Samples,
@@ -91,7 +91,14 @@ impl Problem {
     /// Text that changes whenever the spectra do.
     pub fn identity(&self) -> String {
         let Conditioning { whiten, scale, .. } = &self.conditioning;
-        format!("{:?} {scale} {} {}", self.network, whiten.sum(), self.validation.targets.sum())
+        let Perceptron { form, hidden, activation, scale_free, knee_uk } = &self.network;
+        // Stored checkpoints hold a hash of this text, so its spelling is fixed.
+        format!(
+            "Network {{ form: {form:?}, hidden: {hidden:?}, activation: {activation:?}, \
+             scale_free: {scale_free}, knee_uk: {knee_uk:?} }} {scale} {} {}",
+            whiten.sum(),
+            self.validation.targets.sum()
+        )
     }
 
     /// Inputs in µK_CMB, one spectrum after another, for the quantizer.
@@ -178,7 +185,7 @@ fn add_bypass(graph: &mut Graph, weights: Array2<f32>) -> Result<(), GraphError>
 }
 
 impl Conditioning {
-    fn fit(spectra: &Spectra, network: &Network, target_is_cmb: bool) -> sky::Result<Self> {
+    fn fit(spectra: &Spectra, network: &Perceptron, target_is_cmb: bool) -> sky::Result<Self> {
         let (inputs, targets) = (widen(&spectra.inputs), widen(&spectra.targets));
         let (channels, outputs) = (inputs.ncols(), targets.ncols());
         let identity = Array2::eye(channels);
@@ -215,7 +222,7 @@ impl Conditioning {
         Ok(Self { visible, centre, whiten, linear, scale, mean_weight })
     }
 
-    fn apply(&self, spectra: &Spectra, network: &Network) -> Samples {
+    fn apply(&self, spectra: &Spectra, network: &Perceptron) -> Samples {
         let inputs = widen(&spectra.inputs);
         let rest = widen(&spectra.targets) - inputs.dot(&self.linear.t());
         Samples {
@@ -227,7 +234,7 @@ impl Conditioning {
 }
 
 /// One column. The weights depend on the inputs alone, so they do not bias the answer.
-fn loss_weights(inputs: &Array2<f64>, visible: &Array2<f64>, network: &Network) -> Array2<f64> {
+fn loss_weights(inputs: &Array2<f64>, visible: &Array2<f64>, network: &Perceptron) -> Array2<f64> {
     let knee = network.knee_uk.unwrap_or(f64::INFINITY);
     let squared = inputs.dot(&visible.t()).pow2().sum_axis(Axis(1));
     squared.mapv(|squared| 1.0 / (1.0 + squared / (knee * knee))).insert_axis(Axis(1))

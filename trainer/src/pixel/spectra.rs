@@ -97,6 +97,13 @@ impl Simulator {
                 bands.len()
             )));
         }
+        let unpolarized = bands.iter().find(|band| !band.noise.is_polarized());
+        if let Some(Band { name, .. }) = unpolarized.filter(|_| recipe.signal != Signal::Intensity)
+        {
+            return Err(Error::invalid(format!(
+                "band {name:?} has no polarization; list the others in the recipe's `bands`"
+            )));
+        }
         for component in recipe.skies.iter().flat_map(|sky| &sky.components) {
             let named = |cause| Error::invalid(format!("component {} {cause}", component.name));
             component.spectrum.check_bands(&bands).map_err(named)?;
@@ -132,7 +139,7 @@ impl Simulator {
         let stokes = self.recipe.signal.stokes().iter().map(|s| s.to_string().to_lowercase());
         let mut names: Vec<_> = stokes.clone().map(|stokes| format!("cmb_{stokes}")).collect();
         for component in &sky.components {
-            let shape = component.spectrum.parameters().iter().map(ToString::to_string);
+            let shape = component.spectrum.parameters().into_iter().map(String::from);
             names.extend(stokes.clone().chain(shape).map(|p| format!("{}_{p}", component.name)));
         }
         names
@@ -246,8 +253,5 @@ fn add(values: &mut [f32], stokes: [f64; 2], factor: f64) {
 
 /// The place of a band that the recipe names under `key`.
 fn band_index(instrument: &Instrument, name: &str, key: &str) -> sky::Result<usize> {
-    instrument.band_index(name).ok_or_else(|| {
-        let known: Vec<_> = instrument.bands.iter().map(|band| band.name.as_str()).collect();
-        Error::invalid(format!("{key} names {name:?}, but the bands are {}", known.join(", ")))
-    })
+    instrument.require_band(name).map_err(|error| Error::invalid(format!("{key}: {error}")))
 }

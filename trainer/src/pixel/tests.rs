@@ -133,7 +133,7 @@ fn the_statistics_tell_an_unbiased_estimator_from_a_shrunken_one() {
 fn slips_in_a_recipe_are_named() {
     let text = Recipe::load("wmap-dust").unwrap().text;
     for (right, wrong, cause) in [
-        ("format = 1", "format = 2\nnovelty = 1", "update Skysieve"),
+        ("format = 2", "format = 3\nnovelty = 1", "update Skysieve"),
         ("name = \"wmap-dust\"", "name = \"../up\"", "names files"),
         ("hidden", "hiden", "unknown field `hiden`"),
         ("index", "indx", "unexpected keys in table: indx"),

@@ -1,11 +1,9 @@
 //! One diffuse foreground of a sky model.
 
-use std::path::PathBuf;
-
 use serde::{Deserialize, Serialize};
 
 use super::{SkyModel, Template};
-use crate::simulate::{Law, within};
+use crate::simulate::{Emission, Parameter, within};
 use crate::{Error, Result};
 
 /// A diffuse foreground. Amplitudes are µK_RJ at `ghz`, and angles are degrees.
@@ -24,44 +22,6 @@ pub struct Component {
     pub polarization: Option<Polarization>,
     /// Q and U that copy another component's direction, in place of `polarization`.
     pub aligned: Option<Aligned>,
-}
-
-/// A [`Law`] whose parameters may vary across the sky.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Emission {
-    /// [`Law::Power`].
-    Power {
-        /// β at the reference frequency.
-        index: Parameter,
-        /// Zero unless given.
-        #[serde(default)]
-        curvature: Parameter,
-    },
-    /// [`Law::Dust`].
-    Dust {
-        /// The emissivity index β.
-        index: Parameter,
-        /// The grains' temperature.
-        kelvin: Parameter,
-    },
-    /// [`Law::Ame`].
-    Ame {
-        /// Where the flux density peaks.
-        peak_ghz: Parameter,
-    },
-}
-
-/// A parameter of a law. In TOML: a number, `{ mean, scatter }` or `{ map = "file.fits" }`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "toml::Value")]
-pub struct Parameter {
-    /// The mean over the sky.
-    pub mean: f64,
-    /// The rms of a Gaussian field with C_ℓ ∝ ℓ^−2.6 about that mean.
-    pub scatter: f64,
-    /// A HEALPix file whose first column takes the place of both.
-    pub map: Option<PathBuf>,
 }
 
 /// A slab with clouds and loops on it, multiplied by a log-normal field of mean 1.
@@ -172,65 +132,20 @@ impl Default for Polarization {
     }
 }
 
-impl From<f64> for Parameter {
-    fn from(mean: f64) -> Self {
-        Self { mean, ..Self::default() }
-    }
-}
-
-impl TryFrom<toml::Value> for Parameter {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields, expecting = "a number, { mean, scatter } or { map }")]
-        struct Written {
-            mean: Option<f64>,
-            #[serde(default)]
-            scatter: f64,
-            map: Option<PathBuf>,
-        }
-        if let Ok(mean) = value.clone().try_into::<f64>() {
-            return Ok(mean.into());
-        }
-        let Written { mean, scatter, map } =
-            value.try_into().map_err(|error: toml::de::Error| error.message().to_owned())?;
-        let mean = mean.or(map.as_ref().map(|_| 0.0)).ok_or("a parameter needs a mean or a map")?;
-        Ok(Self { mean, scatter, map })
-    }
-}
-
-impl Emission {
-    /// The parameters in order, each with its name and the values that make sense.
-    pub(crate) fn parameters(&self) -> Vec<(&Parameter, &'static str, [f64; 2])> {
-        match self {
-            Self::Power { index, curvature } => {
-                vec![(index, "index", [-8.0, 4.0]), (curvature, "curvature", [-2.0, 2.0])]
-            }
-            Self::Dust { index, kelvin } => {
-                vec![(index, "index", [-1.0, 5.0]), (kelvin, "kelvin", [3.0, 200.0])]
-            }
-            Self::Ame { peak_ghz } => vec![(peak_ghz, "peak_ghz", [3.0, 200.0])],
-        }
-    }
-
-    /// The law for given values of the parameters, in their order above.
-    pub fn at(&self, [first, second]: [f64; 2]) -> Law {
-        match self {
-            Self::Power { .. } => Law::Power { index: first, curvature: second },
-            Self::Dust { .. } => Law::Dust { index: first, kelvin: second },
-            Self::Ame { .. } => Law::Ame { peak_ghz: first },
-        }
-    }
-}
-
 impl Component {
     pub(super) fn check(&self, model: &SkyModel) -> Result<()> {
         within("ghz", self.ghz, 0.1, 1000.0)?;
-        for (parameter, name, [least, most]) in self.law.parameters() {
-            if parameter.map.is_none() {
-                within(name, parameter.mean, least, most)?;
-                within("scatter", parameter.scatter, 0.0, (most - least) / 8.0)?;
+        for (name, parameter, [least, most]) in self.law.bounded() {
+            match *parameter {
+                Parameter::Uniform(range) => {
+                    within(name, range.low, least, most)?;
+                    within(name, range.high, least, most)?;
+                }
+                Parameter::Gaussian { mean, scatter } => {
+                    within(name, mean, least, most)?;
+                    within("scatter", scatter, 0.0, (most - least) / 8.0)?;
+                }
+                Parameter::Map { .. } => {}
             }
         }
         if self.template.is_some() {

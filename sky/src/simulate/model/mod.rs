@@ -9,7 +9,7 @@ pub use component::*;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-use super::SourceCounts;
+use super::{Emission, Parameter, SourceCounts, within};
 use crate::units::cmb_per_rj;
 use crate::{Error, Ordering, Result, Unit};
 
@@ -49,6 +49,9 @@ pub struct Cmb {
     pub spectrum: Option<PathBuf>,
     /// Whether the spectrum's BB is drawn.
     pub b_modes: bool,
+    /// The tensor-to-scalar ratio: this multiple of [`tensor_spectrum`](super::tensor_spectrum) is
+    /// added to the spectrum.
+    pub r: f64,
     /// A map, in place of a drawn one.
     pub template: Option<Template>,
 }
@@ -67,7 +70,7 @@ pub struct Template {
 
 impl Default for Cmb {
     fn default() -> Self {
-        Self { spectrum: None, b_modes: true, template: None }
+        Self { spectrum: None, b_modes: true, r: 0.0, template: None }
     }
 }
 
@@ -98,9 +101,7 @@ impl SkyModel {
         }
         let mut model = Self::from_toml(&text).map_err(|error| error.in_file(path))?;
         let path = std::path::absolute(path).map_err(|cause| Error::read(path, cause))?;
-        for file in model.files_mut() {
-            *file = path.parent().unwrap_or(&path).join(&*file);
-        }
+        model.for_each_file(|file| *file = path.parent().unwrap_or(&path).join(&*file));
         Ok(model)
     }
 
@@ -140,7 +141,9 @@ impl SkyModel {
 
     /// The files that the model refers to.
     pub fn files(&self) -> Vec<PathBuf> {
-        self.clone().files_mut().into_iter().map(|file| file.clone()).collect()
+        let mut files = Vec::new();
+        self.clone().for_each_file(|file| files.push(file.clone()));
+        files
     }
 
     /// Refuses a model that describes no sky.
@@ -158,25 +161,30 @@ impl SkyModel {
             }
             component.check(self).map_err(|error| named(error.to_string()))?;
         }
+        if let Some(cmb) = &self.cmb {
+            within("cmb.r", cmb.r, 0.0, 10.0)?;
+            if cmb.r > 0.0 && cmb.template.is_some() {
+                return Err(Error::invalid("cmb.r is for a drawn CMB; remove it or the template"));
+            }
+        }
         self.sources.iter().try_for_each(SourceCounts::check)
     }
 
-    fn files_mut(&mut self) -> Vec<&mut PathBuf> {
-        let mut files = Vec::new();
+    fn for_each_file(&mut self, mut visit: impl FnMut(&mut PathBuf)) {
         if let Some(cmb) = &mut self.cmb {
-            files.extend(&mut cmb.spectrum);
-            files.extend(cmb.template.as_mut().map(|template| &mut template.file));
+            cmb.spectrum.iter_mut().for_each(&mut visit);
+            cmb.template.iter_mut().for_each(|template| visit(&mut template.file));
         }
         for component in self.components.values_mut() {
-            files.extend(component.template.as_mut().map(|template| &mut template.file));
-            let parameters = match &mut component.law {
-                Emission::Power { index, curvature: other }
-                | Emission::Dust { index, kelvin: other } => vec![index, other],
-                Emission::Ame { peak_ghz } => vec![peak_ghz],
-            };
-            files.extend(parameters.into_iter().filter_map(|parameter| parameter.map.as_mut()));
+            component.template.iter_mut().for_each(|template| visit(&mut template.file));
+            component.law = component.law.map(|parameter| {
+                let mut parameter = parameter.clone();
+                if let Parameter::Map { map } = &mut parameter {
+                    visit(map);
+                }
+                parameter
+            });
         }
-        files
     }
 }
 

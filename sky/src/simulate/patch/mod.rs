@@ -5,14 +5,14 @@ mod noise;
 mod ranges;
 mod signal;
 
-use ndarray::{Array3, Array4, Zip};
+use ndarray::{Array3, Array4, Axis, Zip};
 pub use ranges::{PatchParameters, PatchRanges};
 use serde::{Deserialize, Serialize};
 
-use self::noise::Noise;
+use self::noise::PatchNoise;
 use self::signal::Signal;
 use super::{Stream, within};
-use crate::{Instrument, Result};
+use crate::{Error, Instrument, Result};
 
 /// A patch's pixels, and the map that is wanted from it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub struct SimulatedPatch {
 pub struct PatchSimulator {
     ranges: PatchRanges,
     signal: Signal,
-    noise: Noise,
+    noise: PatchNoise,
 }
 
 /// A patch before noise is added.
@@ -68,13 +68,17 @@ impl PatchSimulator {
     ) -> Result<Self> {
         instrument.check()?;
         ranges.check()?;
+        if let Some(band) = instrument.bands.iter().find(|band| !band.noise.is_polarized()) {
+            let name = &band.name;
+            return Err(Error::invalid(format!("band {name:?} has no polarization; leave it out")));
+        }
         within("a patch's size", geometry.size as f64, 16.0, 2048.0)?;
         within("pixel_arcmin", geometry.pixel_arcmin, 0.1, 90.0 * 60.0 / geometry.size as f64)?;
         within("target_ghz", geometry.target_ghz, 0.1, 1000.0)?;
         within("target_beam_arcmin", geometry.target_beam_arcmin, 0.0, 3600.0)?;
         Ok(Self {
             signal: Signal::new(instrument, geometry, ranges.cmb, ranges.sources),
-            noise: Noise::new(instrument, geometry),
+            noise: PatchNoise::new(instrument, geometry),
             ranges,
         })
     }
@@ -107,19 +111,21 @@ impl PatchSimulator {
         Scene { parameters, sky, truth, weights }
     }
 
-    fn noise(&self, scene: &Scene, seed: u64, number: u64, purpose: &str) -> Vec<Array3<f64>> {
+    fn noise(&self, scene: &Scene, seed: u64, number: u64, purpose: &str) -> Array4<f64> {
         self.noise.draw(&scene.parameters, &scene.weights, &mut Stream::new(seed, number, purpose))
     }
 }
 
 impl Scene {
     /// The sky plus multiples of some noises, seen for a `share` of the survey's time.
-    fn observed(&self, noises: &[(f64, &[Array3<f64>])], share: f64) -> SimulatedPatch {
+    fn observed(&self, noises: &[(f64, &Array4<f64>)], share: f64) -> SimulatedPatch {
         let (bands, rows, columns) = self.weights.dim();
         let mut maps = Array4::zeros((bands, 2, rows, columns));
         for (band, map) in maps.outer_iter_mut().enumerate() {
             let mut sum = self.sky[band].clone();
-            noises.iter().for_each(|(factor, noise)| sum.scaled_add(*factor, &noise[band]));
+            for (factor, noise) in noises {
+                sum.scaled_add(*factor, &noise.index_axis(Axis(0), band));
+            }
             Zip::from(map)
                 .and(&sum)
                 .and_broadcast(self.weights.slice(ndarray::s![band, .., ..]))

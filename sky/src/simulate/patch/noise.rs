@@ -2,16 +2,17 @@
 
 use std::f64::consts::TAU;
 
-use ndarray::{Array2, Array3, Axis, Zip};
+use ndarray::{Array2, Array3, Array4, Zip};
 
 use super::canvas::{Canvas, window};
 use super::{PatchGeometry, PatchParameters};
 use crate::Instrument;
-use crate::flat::Modes;
-use crate::simulate::{Stream, beam_sigma};
+use crate::harmonics::Spin;
+use crate::simulate::{FlatNoise, Stream, beam_sigma};
 
 /// What does not change from patch to patch.
-pub struct Noise {
+pub struct PatchNoise {
+    instrument: Instrument,
     size: usize,
     canvas: Canvas,
     bands: Vec<BandNoise>,
@@ -22,15 +23,13 @@ struct BandNoise {
     power: f64,
     /// The white and the 1/f spectrum over `power`: at the native beam, and smoothed.
     spectra: [Array2<[f64; 2]>; 2],
-    /// An earlier band, and the correlation with it.
-    shared: Option<(usize, f64)>,
 }
 
-impl Noise {
+impl PatchNoise {
     pub fn new(instrument: &Instrument, geometry: PatchGeometry) -> Self {
         let canvas = Canvas::new(geometry.size, geometry.pixel_arcmin, 0.125);
         let pixel = canvas.grid().dx;
-        let describe = |(index, band): (usize, &crate::Band)| {
+        let describe = |band: &crate::Band| {
             let extra = geometry.target_beam_arcmin.powi(2) - band.fwhm_arcmin.powi(2);
             let spectra = [0.0, beam_sigma(extra.max(0.0).sqrt())].map(|sigma| {
                 // Averaging into pixels folds finer modes in; unsmoothed, they sum to exactly 1.
@@ -47,15 +46,10 @@ impl Noise {
                     [white, white * knee.map_or(0.0, |knee| knee.excess(mode.ell.max(lowest)))]
                 })
             });
-            let shared = instrument.shared_noise(index);
-            BandNoise {
-                power: band.noise.polarization_power(),
-                spectra,
-                shared: shared.map(|(earlier, shared)| (earlier, shared.polarization)),
-            }
+            BandNoise { power: band.noise.polarization_power(), spectra }
         };
-        let bands = instrument.bands.iter().enumerate().map(describe).collect();
-        Self { size: geometry.size, canvas, bands }
+        let bands = instrument.bands.iter().map(describe).collect();
+        Self { instrument: instrument.clone(), size: geometry.size, canvas, bands }
     }
 
     /// The inverse variance of the white noise, `[band, row, column]`; 0 where unobserved.
@@ -110,36 +104,20 @@ impl Noise {
         }
     }
 
-    /// Each band's `[Q/U, row, column]`.
+    /// The noise as `[band, Q or U, row, column]`.
     pub fn draw(
         &self,
         drawn: &PatchParameters,
         weights: &Array3<f64>,
         stream: &mut Stream,
-    ) -> Vec<Array3<f64>> {
-        let unit = drawn.weight_error * self.canvas.grid().pixel_area().sqrt();
-        let mut white: Vec<[Modes; 2]> = Vec::new();
-        let mut maps = Vec::new();
-        for (band, weights) in self.bands.iter().zip(weights.outer_iter()) {
-            let mut modes = [self.canvas.white(stream), self.canvas.white(stream)];
-            if let Some((earlier, coefficient)) = band.shared {
-                let shared = (coefficient * drawn.correlation).clamp(-1.0, 1.0);
-                let own = (1.0 - shared * shared).sqrt();
-                for (modes, earlier) in modes.iter_mut().zip(&white[earlier]) {
-                    modes.zip_mut_with(earlier, |mode, other| *mode = *mode * own + other * shared);
-                }
-            }
-            let filter = band.spectra[usize::from(drawn.smoothed)]
+    ) -> Array4<f64> {
+        let bands = self.bands.iter().enumerate().map(|(index, band)| {
+            let rms = band.spectra[usize::from(drawn.smoothed)]
                 .mapv(|[white, excess]| (white + drawn.one_over_f * excess).sqrt());
-            let rms = weights.mapv(|weight| if weight > 0.0 { unit / weight.sqrt() } else { 0.0 });
-            let planes = modes
-                .each_ref()
-                .map(|modes| self.canvas.cut(self.canvas.fft.inverse(modes * &filter)) * &rms);
-            let planes = ndarray::stack(Axis(0), &planes.each_ref().map(|plane| plane.view()));
-            maps.push(planes.expect("equal shapes"));
-            white.push(modes);
-        }
-        maps
+            (rms, self.instrument.noise_mixture(index, Spin::Two, drawn.correlation))
+        });
+        let rms = weights.mapv(|w| if w > 0.0 { drawn.weight_error / w.sqrt() } else { 0.0 });
+        FlatNoise::from_mixtures(bands).draw(&self.canvas.fft, rms.view(), None, stream)
     }
 }
 

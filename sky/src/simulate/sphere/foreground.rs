@@ -8,10 +8,10 @@ use rayon::prelude::*;
 use super::Planes;
 use super::fields::{Pixels, synthesize, white};
 use super::files::{self, Loaded};
-use super::layer::{Body, Layer, Spectrum, Values};
+use super::layer::{Body, Layer, Sed, Values};
 use super::outline::outline;
 use crate::harmonics::{Alm, Spin};
-use crate::simulate::{Component, Intensity, Polarization, Stream};
+use crate::simulate::{Component, Intensity, Parameter, Polarization, Stream};
 use crate::{Grid, Nside, Result};
 
 /// The last multipole of a law's random parameters.
@@ -31,8 +31,8 @@ pub struct Foreground {
     outline: Vec<f32>,
     /// That outline's part in the brightness of the polarization.
     brightness: Vec<f32>,
-    /// The parameters that do not change between simulations.
-    fixed: [Option<Values>; 2],
+    /// The law's parameters that files give.
+    mapped: [Option<Values>; 2],
 }
 
 impl Foreground {
@@ -45,12 +45,11 @@ impl Foreground {
         let read = |template| files::template(template, Some(component.ghz), planes, notes);
         let template = component.template.as_ref().map(read).transpose()?;
         let nside = template.as_ref().map_or(nside, |template| template.nside);
-        let mut fixed = [None, Some(Values::constant(0.0))];
-        for (fixed, (parameter, name, limits)) in fixed.iter_mut().zip(component.law.parameters()) {
-            *fixed = match &parameter.map {
-                Some(path) => Some(Values::varying(files::parameter(path, name, limits, nside)?)),
-                None => (parameter.scatter == 0.0).then(|| Values::constant(parameter.mean)),
-            };
+        let mut mapped = [None, None];
+        for (mapped, (name, parameter, limits)) in mapped.iter_mut().zip(component.law.bounded()) {
+            if let Parameter::Map { map } = parameter {
+                *mapped = Some(Values::varying(files::parameter(map, name, limits, nside)?));
+            }
         }
         let needed = planes.has(Spin::Zero) || component.aligned.is_some();
         let intensity = component
@@ -63,7 +62,7 @@ impl Foreground {
             |p: Polarization| outline.par_iter().map(|v| v.powf(p.follows as f32)).collect();
         let brightness = follows.map(power).unwrap_or_default();
         let (name, component) = (name.clone(), component.clone());
-        Ok(Self { name, component, nside, lmax, template, outline, brightness, fixed })
+        Ok(Self { name, component, nside, lmax, template, outline, brightness, mapped })
     }
 
     /// The component's layers. `others` holds those of a component that this one is aligned with.
@@ -104,21 +103,27 @@ impl Foreground {
         Body::Pixels { nside: self.nside, planes: Arc::new(planes), iterations: 0 }
     }
 
-    fn spectrum(&self, stream: &Stream) -> Spectrum<'_> {
-        let described = self.component.law.parameters();
-        let parameters = [0, 1].map(|index| {
-            self.fixed[index].clone().unwrap_or_else(|| {
-                let (parameter, name, [least, most]) = described[index];
+    fn spectrum(&self, stream: &Stream) -> Sed<'_> {
+        let mut described = self.component.law.bounded();
+        let parameters = self.mapped.clone().map(|mapped| match (described.next(), mapped) {
+            (_, Some(values)) => values,
+            (Some((name, &Parameter::Gaussian { mean, scatter }, [least, most])), None)
+                if scatter > 0.0 =>
+            {
                 let mut modes = white(PARAMETER_LMAX.min(self.lmax), stream.named(name));
                 let shape = unit_rms(|ell| ell.max(3.0).powf(-1.3));
-                modes.filter(|ell| parameter.scatter * shape(ell));
+                modes.filter(|ell| scatter * shape(ell));
                 let mut values = synthesize(self.nside, &[modes]).remove(0);
-                let (mean, least, most) = (parameter.mean as f32, least as f32, most as f32);
+                let (mean, least, most) = (mean as f32, least as f32, most as f32);
                 values.iter_mut().for_each(|value| *value = (*value + mean).clamp(least, most));
                 Values::varying(values)
-            })
+            }
+            (Some((name, uniform, _)), None) => {
+                Values::constant(uniform.draw(&mut stream.named(name)))
+            }
+            (None, None) => Values::constant(0.0),
         });
-        Spectrum { component: &self.component, parameters }
+        Sed { component: &self.component, parameters }
     }
 
     /// The Gaussian field behind the clumps, with `filter` applied and then scaled to `rms`.
@@ -146,13 +151,7 @@ impl Foreground {
         synthesize(self.nside, &[modes]).remove(0)
     }
 
-    fn polarized(
-        &self,
-        p: Polarization,
-        spectrum: &Spectrum,
-        stream: &Stream,
-        sky: &Stream,
-    ) -> Body {
+    fn polarized(&self, p: Polarization, spectrum: &Sed, stream: &Stream, sky: &Stream) -> Body {
         let spectra = [
             ("E", p.amplitude, p.slope),
             ("B", p.amplitude * p.b_over_e, p.b_slope.unwrap_or(p.slope)),

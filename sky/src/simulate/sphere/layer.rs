@@ -18,7 +18,7 @@ pub struct Layer<'a> {
     pub spin: Spin,
     pub body: Body,
     /// None for the CMB, which is the same at every frequency.
-    pub spectrum: Option<Spectrum<'a>>,
+    pub spectrum: Option<Sed<'a>>,
 }
 
 /// A field, in µK_RJ at its component's frequency.
@@ -41,7 +41,7 @@ pub struct Values {
 
 /// A component's law with its two parameters.
 #[derive(Clone)]
-pub struct Spectrum<'a> {
+pub struct Sed<'a> {
     pub component: &'a Component,
     pub parameters: [Values; 2],
 }
@@ -76,7 +76,7 @@ impl Values {
     }
 }
 
-impl Spectrum<'_> {
+impl Sed<'_> {
     pub fn is_uniform(&self) -> bool {
         self.parameters.iter().all(|values| values.pixels.is_none())
     }

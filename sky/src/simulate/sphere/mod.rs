@@ -17,7 +17,7 @@ use self::files::Loaded;
 use self::foreground::Foreground;
 pub use self::noise::NoiseModel;
 pub use self::sky::{Sky, Split};
-use super::{SkyModel, cmb_spectrum, within};
+use super::{SkyModel, cmb_spectrum, tensor_spectrum, within};
 use crate::harmonics::{Beam, Spin};
 use crate::spectra::{Pair, Theory};
 use crate::{Error, Grid, Instrument, Map, Nside, Result};
@@ -34,6 +34,19 @@ pub enum Planes {
     Polarization,
     /// T, Q and U.
     All,
+}
+
+impl std::str::FromStr for Planes {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_lowercase().as_str() {
+            "t" | "i" => Ok(Self::Temperature),
+            "qu" => Ok(Self::Polarization),
+            "tqu" | "iqu" => Ok(Self::All),
+            _ => Err(Error::invalid(format!("stokes is {text:?}; give T, QU or TQU"))),
+        }
+    }
 }
 
 impl Planes {
@@ -243,9 +256,11 @@ fn cmb_source(
             notes.push(format!("the CMB spectrum has no {pair}; it is taken as zero"));
         }
     }
-    let mut spectra = [Pair::TT, Pair::EE, Pair::BB, Pair::TE].map(|pair| theory.cl(pair, lmax));
-    if !cmb.b_modes {
-        spectra[2].clear();
-    }
+    let tensors = tensor_spectrum();
+    let spectra = [Pair::TT, Pair::EE, Pair::BB, Pair::TE].map(|pair| {
+        let share = if pair == Pair::BB && !cmb.b_modes { 0.0 } else { 1.0 };
+        let both = theory.cl(pair, lmax).into_iter().zip(tensors.cl(pair, lmax));
+        both.map(|(scalar, tensor)| share * scalar + cmb.r * tensor).collect()
+    });
     Ok(CmbSource::Spectra(spectra))
 }

@@ -115,7 +115,9 @@ impl NoiseModel {
     /// `map` with a band's weights, for a `share` of the survey's time.
     pub fn with_weights(&self, mut map: Map, band: usize, share: f32) -> Result<Map> {
         let BandWeights { relative, factors } = &self.bands[band];
-        for &weight in self.planes.spins().iter().flat_map(|&spin| weights_of(spin)) {
+        let polarized = self.instrument.bands[band].noise.is_polarized();
+        let spins = self.planes.spins().iter().filter(|&&spin| polarized || spin == Spin::Zero);
+        for &weight in spins.flat_map(|&spin| weights_of(spin)) {
             let factor = share * factors[usize::from(weight != Weight::TT)];
             let values = relative[weight as usize].iter().map(|value| value * factor).collect();
             map = map.with_weight(weight, values)?;
@@ -145,9 +147,11 @@ impl NoiseModel {
     /// Noise whose white part has variance 1.
     fn unit_noise(&self, band: usize, spin: Spin, stream: &Stream) -> Pixels {
         let (nside, description) = (self.grid.nside(), &self.instrument.bands[band]);
-        let mixture = self.mixture(band, spin);
+        let mixture = self.instrument.noise_mixture(band, spin, 1.0);
         let sources = |plane: crate::Stokes| {
-            mixture.iter().map(move |&(name, share)| (stream.named(name).part(plane as u64), share))
+            mixture.iter().map(move |&(source, share)| {
+                (stream.named(&self.instrument.bands[source].name).part(plane as u64), share)
+            })
         };
         let noise = &description.noise;
         let knee =
@@ -182,17 +186,6 @@ impl NoiseModel {
             });
         }
         planes
-    }
-
-    /// A band's noise as shares, whose squares sum to 1, of the named bands' own draws.
-    fn mixture(&self, band: usize, spin: Spin) -> Vec<(&str, f64)> {
-        let name = self.instrument.bands[band].name.as_str();
-        let Some((earlier, shared)) = self.instrument.shared_noise(band) else {
-            return vec![(name, 1.0)];
-        };
-        let share = if spin == Spin::Zero { shared.temperature } else { shared.polarization };
-        let inherited = self.mixture(earlier, spin).into_iter().map(|(name, s)| (name, s * share));
-        inherited.chain([(name, (1.0 - share * share).sqrt())]).collect()
     }
 }
 

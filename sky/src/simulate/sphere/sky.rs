@@ -9,7 +9,7 @@ use super::layer::{Body, Layer};
 use super::{CmbSource, FdecMask, Simulator};
 use crate::harmonics::{Alm, Beam, Smoothing, SmoothingOptions, Spin, pixel_window};
 use crate::simulate::{Frequency, Source, Stream};
-use crate::{Error, Grid, Map, Nside, Result};
+use crate::{Error, Grid, Map, Nside, Result, Stokes};
 
 /// A share of a survey's time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +128,12 @@ impl<'a> Sky<'a> {
                 add(&mut map, if *split == Split::First { 1.0 } else { -1.0 }, difference)?;
             }
             self.filter(&mut map)?;
+            if !self.simulator.instrument.bands[band].noise.is_polarized() {
+                let t = map.take(Stokes::T);
+                map = t
+                    .into_iter()
+                    .try_fold(Map::new(map.grid()), |map, t| map.with(Stokes::T, t))?;
+            }
             noise.with_weights(map, band, if *split == Split::Whole { 1.0 } else { 0.5 })
         };
         splits.iter().map(observe).collect()
@@ -205,7 +211,7 @@ impl<'a> Sky<'a> {
 
 /// Adds a multiple of `other` to each plane of `map`.
 fn add(map: &mut Map, factor: f32, other: &Map) -> Result<()> {
-    for plane in crate::Stokes::ALL {
+    for plane in Stokes::ALL {
         if let Some(values) = map.plane_mut(plane) {
             values.iter_mut().zip(other.require(plane)?).for_each(|(sum, v)| *sum += factor * v);
         }

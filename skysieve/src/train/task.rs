@@ -10,7 +10,7 @@ use crate::Result;
 use crate::card::{Separation, Target};
 
 /// A network to train and its samples.
-pub trait Lesson {
+pub trait TrainingTask {
     /// The optimizer and its schedule.
     fn settings(&self) -> &Settings;
     /// The samples.
@@ -36,7 +36,7 @@ pub trait Lesson {
 }
 
 /// Reads the files that a recipe names, and plans or runs its simulations.
-pub fn prepare(recipe: &Recipe) -> Result<Box<dyn Lesson>> {
+pub fn prepare(recipe: &Recipe) -> Result<Box<dyn TrainingTask>> {
     let instrument = recipe.load_instrument()?;
     match &recipe.kind {
         Kind::Pixel(_) => {
@@ -57,7 +57,7 @@ struct Pixels {
     problem: pixel::Problem,
 }
 
-impl Lesson for Pixels {
+impl TrainingTask for Pixels {
     fn settings(&self) -> &Settings {
         &self.simulator.recipe().training
     }

@@ -1,71 +1,19 @@
 //! Writing a simulated survey and its truth to a folder.
 
+mod folder;
+mod options;
+
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use sky::fits::{Header, MapFile, write_map};
+use sky::fits::{Header, write_map};
 use sky::harmonics::Beam;
-use sky::simulate::{Planes, Settings, Simulator, Sky, SkyModel, Split, release};
+use sky::simulate::{Planes, Settings, Simulator, Sky, SkyModel, release};
 use sky::{Instrument, Nside};
 
+pub use self::options::SimulateOptions;
 use crate::output::{self, StagedFolder};
 use crate::{Error, Progress, Result};
-
-/// What to simulate.
-#[derive(Clone, Debug)]
-pub struct SimulateOptions {
-    /// A built-in instrument's name, or a TOML file.
-    pub instrument: PathBuf,
-    /// A built-in sky model's name, or a TOML file.
-    pub sky: PathBuf,
-    /// The maps' resolution.
-    pub nside: usize,
-    /// The Stokes parameters.
-    pub planes: Planes,
-    /// The seed.
-    pub seed: u64,
-    /// Which simulation of that seed.
-    pub number: u64,
-    /// A Gaussian beam that every band is smoothed to, noise and all.
-    pub smooth_arcmin: Option<f64>,
-    /// Beams in place of the instrument's Gaussians: a band's name, and arcminutes or a file.
-    pub beams: Vec<(String, String)>,
-    /// The truth's beam. Without it, the smoothed maps' beam or 1°.
-    pub truth_arcmin: Option<f64>,
-    /// One of the instrument's noise presets.
-    pub noise_preset: Option<String>,
-    /// Whether to write two halves of each band too.
-    pub halves: bool,
-    /// Whether to write each band without noise, footprint or filter too.
-    pub signal: bool,
-    /// Whether FDEC is applied. Without it, as the survey does.
-    pub fdec: Option<bool>,
-}
-
-impl SimulateOptions {
-    /// T, Q and U of the default sky at nside 512, as the survey released them.
-    pub fn new(instrument: impl Into<PathBuf>) -> Self {
-        Self {
-            instrument: instrument.into(),
-            sky: "default".into(),
-            nside: 512,
-            planes: Planes::All,
-            seed: 0,
-            number: 0,
-            smooth_arcmin: None,
-            beams: Vec::new(),
-            truth_arcmin: None,
-            noise_preset: None,
-            halves: false,
-            signal: false,
-            fdec: None,
-        }
-    }
-
-    fn splits(&self) -> &'static [Split] {
-        if self.halves { &[Split::Whole, Split::First, Split::Second] } else { &[Split::Whole] }
-    }
-}
 
 /// What [`simulate`] wrote. Lists of bands are in the instrument's order.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -100,6 +48,8 @@ pub struct Truth {
 }
 
 /// Simulates a survey, and writes its maps in the released layout, with the truth, to `folder`.
+///
+/// The maps of an earlier simulation in that folder are replaced or removed.
 pub fn simulate(
     options: &SimulateOptions,
     folder: &Path,
@@ -108,6 +58,9 @@ pub fn simulate(
     let mut instrument = Instrument::load(&options.instrument)?;
     if let Some(preset) = &options.noise_preset {
         instrument = instrument.with_noise_preset(preset)?;
+    }
+    if options.planes == Planes::Polarization {
+        instrument.bands.retain(|band| band.noise.is_polarized());
     }
     instrument.survey.fdec = options.fdec.unwrap_or(instrument.survey.fdec);
     let (model, nside) = (SkyModel::load(&options.sky)?, Nside::new(options.nside)?);
@@ -124,7 +77,9 @@ pub fn simulate(
         [options.instrument.clone(), options.sky.clone()].into_iter().filter(|p| p.is_file()),
     );
     inputs.extend(settings.beams.iter().filter_map(|beam| Some(beam.path()?.to_owned())));
-    spare_observations(folder, &instrument, nside, options)?;
+    folder::spare_observations(folder, file_names(options, &instrument, &model, nside))?;
+    let earlier = folder::earlier_maps(folder);
+    earlier.iter().try_for_each(|path| output::check(path, &inputs))?;
     let staged = StagedFolder::new(folder, inputs)?;
     let simulator = Simulator::new(&instrument, &model, settings)?;
     simulator.notes().iter().for_each(|note| progress.note(note));
@@ -149,7 +104,7 @@ pub fn simulate(
         if *name != "cmb" {
             header = header.with("FREQ", format!("{} GHz", band.ghz), "");
         }
-        let file = format!("truth_{name}.fits");
+        let file = folder::truth_name(name);
         write_map(
             &staged.path(&file),
             &writer.sky.truth(name, band.into(), &truth_beam)?,
@@ -161,31 +116,31 @@ pub fn simulate(
     }
     let description =
         toml::to_string(&instrument).map_err(|cause| Error::invalid(cause.to_string()))?;
-    output::write(&staged.path("simulated_instrument.toml"), description.as_bytes())?;
+    output::write(&staged.path(folder::INSTRUMENT_FILE), description.as_bytes())?;
     output::write(&staged.path("simulated_sky.toml"), model.to_toml()?.as_bytes())?;
-    staged.commit()?;
+    let new = staged.commit()?;
+    for path in earlier.iter().filter(|path| !new.contains(path)) {
+        std::fs::remove_file(path).map_err(|cause| Error::write(path, cause))?;
+        progress.note(&format!("removed {}, which an earlier simulation made", path.display()));
+    }
     Ok(written)
 }
 
-/// Simulated maps have the names of the released ones, which must not be lost to them.
-fn spare_observations(
-    folder: &Path,
-    instrument: &Instrument,
-    nside: Nside,
+/// The names of all the maps that will be written.
+fn file_names(
     options: &SimulateOptions,
-) -> Result<()> {
+    instrument: &Instrument,
+    model: &SkyModel,
+    nside: Nside,
+) -> Vec<String> {
+    let mut names: Vec<_> = model.names().into_iter().map(folder::truth_name).collect();
     for band in &instrument.bands {
-        for &split in options.splits() {
-            let smoothed = options.smooth_arcmin.is_some();
-            let path = folder.join(release::file_name(instrument, band, nside, smoothed, split));
-            if path.is_file() && MapFile::open(&path).is_ok_and(|map| map.text("SIMSEED").is_none())
-            {
-                let problem = "was not simulated, and would be replaced; choose another folder";
-                return Err(Error::file(&path, problem));
-            }
-        }
+        let smoothed = options.smooth_arcmin.is_some();
+        let name = |&split| release::file_name(instrument, band, nside, smoothed, split);
+        names.extend(options.splits().iter().map(name));
+        names.extend(options.signal.then(|| folder::signal_name(&band.name)));
     }
-    Ok(())
+    names
 }
 
 /// Every band's beam, with those that the user gave in place of the instrument's.
@@ -193,13 +148,7 @@ fn beams(instrument: &Instrument, given: &[(String, String)]) -> Result<Vec<Beam
     let own = instrument.bands.iter().map(|band| Beam::gaussian(band.fwhm_arcmin));
     let mut beams = own.collect::<sky::Result<Vec<_>>>()?;
     for (name, beam) in given {
-        let Some(band) = instrument.band_index(name) else {
-            let known: Vec<_> = instrument.bands.iter().map(|band| &band.name).collect();
-            return Err(Error::invalid(format!(
-                "there is no band {name:?}; the bands are {known:?}"
-            )));
-        };
-        beams[band] = Beam::from_argument(beam)?;
+        beams[instrument.require_band(name)?] = Beam::from_argument(beam)?;
     }
     Ok(beams)
 }
@@ -223,11 +172,12 @@ impl Writer<'_> {
             None => self.header.clone(),
         };
         if self.options.signal {
-            let file = format!("signal_{}.fits", band.name);
+            let file = folder::signal_name(&band.name);
             let header = header.clone().with("FREQ", format!("{} GHz", band.ghz), "");
             write_map(&self.staged.path(&file), &signal, &header)?;
             written.signal.push(self.folder.join(file));
         }
+        let header = header.with("FDEC", instrument.survey.fdec, "filtered in declination");
         let splits = self.options.splits();
         let mut paths = Vec::new();
         for (&split, map) in splits.iter().zip(self.sky.splits(index, &signal, splits)?) {
