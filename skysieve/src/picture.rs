@@ -1,5 +1,8 @@
 //! Pictures of the whole sky and of flat patches.
 
+mod colours;
+mod maps;
+
 use std::f64::consts::{FRAC_PI_2, PI};
 
 use kuva::backend::raster::RasterBackend;
@@ -9,26 +12,17 @@ use ndarray::ArrayView2;
 use rayon::prelude::*;
 use sky::Grid;
 
+pub use self::colours::Colours;
+pub use self::maps::{PlotOptions, Plotted, plot, plot_map};
 use crate::{Error, Result};
 
-/// The height of the sky in picture pixels; it is twice as wide.
-const SKY_HEIGHT: usize = 300;
+/// The usual height of an image in picture pixels; a sky is twice as wide.
+const HEIGHT: usize = 300;
 const MARGIN: usize = 20;
 const TITLE_HEIGHT: usize = 40;
 const BAR_HEIGHT: usize = 14;
-const PANEL_HEIGHT: usize = TITLE_HEIGHT + SKY_HEIGHT + 60;
-
-/// Evenly spaced colours from the most negative value to the most positive.
-const COLOURS: [[f64; 3]; 7] = [
-    [10.0, 30.0, 110.0],
-    [35.0, 105.0, 190.0],
-    [130.0, 195.0, 235.0],
-    [250.0, 243.0, 230.0],
-    [250.0, 175.0, 95.0],
-    [215.0, 75.0, 35.0],
-    [110.0, 5.0, 20.0],
-];
-const MISSING: Color = Color::Rgb(150, 150, 150);
+/// Room for the colour bar and its labels.
+const FOOT_HEIGHT: usize = 60;
 
 /// One sky with its title and colour bar.
 #[derive(Clone, Debug)]
@@ -58,53 +52,77 @@ pub fn mollweide(panels: &[Panel<'_>], columns: usize) -> Result<Vec<u8>> {
 pub fn png(pictures: &[Picture], columns: usize) -> Result<Vec<u8>> {
     let widest = pictures.iter().map(|picture| picture.width).max();
     let width = widest.ok_or_else(|| Error::invalid("there is no picture to draw"))? + 2 * MARGIN;
+    let tallest = pictures.iter().map(|picture| picture.height).max().unwrap_or(HEIGHT);
+    let height = TITLE_HEIGHT + tallest + FOOT_HEIGHT;
     let columns = columns.clamp(1, pictures.len());
     let rows = pictures.len().div_ceil(columns);
-    let mut scene = Scene::new((columns * width) as f64, (rows * PANEL_HEIGHT) as f64);
+    let mut scene = Scene::new((columns * width) as f64, (rows * height) as f64);
     for (at, picture) in pictures.iter().enumerate() {
-        picture.draw(at % columns * width, at / columns * PANEL_HEIGHT, &mut scene.elements);
+        picture.draw(at % columns * width, at / columns * height, &mut scene.elements);
     }
     let png = RasterBackend::new().with_scale(1.0).render_scene(&scene);
     png.map_err(|cause| Error::invalid(format!("the picture cannot be drawn: {cause}")))
 }
 
 /// A sky or a patch with its title and colour bar. NaN is drawn grey. The colours are centred on
-/// 0 µK and fit all but the brightest 2% of pixels, unless it is [scaled](Picture::scaled).
+/// 0 µK and fit all but the brightest 2% of pixels, unless it is [scaled](Picture::scaled) or
+/// [coloured](Picture::coloured).
 #[derive(Clone, Debug)]
 pub struct Picture {
     title: String,
+    colours: Colours,
     range: [f64; 2],
     unit: String,
     width: usize,
+    height: usize,
     /// Column, row and value.
     pixels: Vec<(usize, usize, f64)>,
 }
 
 impl Picture {
-    /// One value for each pixel of `grid`, in the projection of [`mollweide`].
+    /// One value for each pixel of `grid`, in the Mollweide projection. Longitude zero is in the
+    /// middle and grows to the left.
     pub fn sky(title: impl Into<String>, values: &[f32], grid: Grid) -> Result<Self> {
         if values.len() != grid.pixels() {
             return Err(Error::invalid("a picture of the sky needs a value for each pixel"));
         }
-        let row = |row| sky_row(values, grid, row).map(move |(column, value)| (column, row, value));
-        let pixels = (0..SKY_HEIGHT).into_par_iter().flat_map_iter(row).collect();
-        Ok(Self::new(title.into(), values, 2 * SKY_HEIGHT, pixels))
+        Ok(Self::projected(title.into(), HEIGHT, grid, |pixel| values[pixel]))
+    }
+
+    fn projected(
+        title: String,
+        height: usize,
+        grid: Grid,
+        at: impl Fn(usize) -> f32 + Sync,
+    ) -> Self {
+        let at = &at;
+        let row = |row| {
+            sky_row(grid, height, row).map(move |(column, pixel)| (column, row, at(pixel).into()))
+        };
+        Self::new(
+            title,
+            2 * height,
+            height,
+            (0..height).into_par_iter().flat_map_iter(row).collect(),
+        )
     }
 
     /// A square image whose row 0 is at the bottom.
     pub fn patch(title: impl Into<String>, image: ArrayView2<f32>) -> Self {
         let (rows, columns) = image.dim();
         let pixel = |(row, column)| {
-            let at = [(SKY_HEIGHT - 1 - row) * rows / SKY_HEIGHT, column * columns / SKY_HEIGHT];
+            let at = [(HEIGHT - 1 - row) * rows / HEIGHT, column * columns / HEIGHT];
             (column, row, image.get(at).map_or(f64::NAN, |&value| value.into()))
         };
-        let pixels = ndarray::indices((SKY_HEIGHT, SKY_HEIGHT)).into_iter().map(pixel).collect();
-        Self::new(title.into(), &Vec::from_iter(image.iter().copied()), SKY_HEIGHT, pixels)
+        let pixels = ndarray::indices((HEIGHT, HEIGHT)).into_iter().map(pixel).collect();
+        Self::new(title.into(), HEIGHT, HEIGHT, pixels)
     }
 
-    fn new(title: String, values: &[f32], width: usize, pixels: Vec<(usize, usize, f64)>) -> Self {
-        let limit = fitting_limit(values);
-        Self { title, range: [-limit, limit], unit: "µK".into(), width, pixels }
+    fn new(title: String, width: usize, height: usize, pixels: Vec<(usize, usize, f64)>) -> Self {
+        let colours = Colours::Diverging;
+        let picture =
+            Self { title, colours, range: [0.0; 2], unit: "µK".into(), width, height, pixels };
+        picture.coloured(colours)
     }
 
     /// The values at the two ends of the colour bar.
@@ -118,68 +136,55 @@ impl Picture {
         Self { range, unit: unit.into(), ..self }
     }
 
+    /// The same in other colours, with the ends and the unit that [`Colours`] describes for them.
+    #[must_use]
+    pub fn coloured(self, colours: Colours) -> Self {
+        let unit = match colours {
+            Colours::Diverging | Colours::Sequential => self.unit.clone(),
+            Colours::Mask => String::new(),
+            Colours::Cyclic => "°".into(),
+        };
+        Self { colours, range: colours.fitting_range(self.values()), unit, ..self }
+    }
+
+    fn values(&self) -> Vec<f64> {
+        self.pixels.iter().map(|&(_, _, value)| value).filter(|value| value.is_finite()).collect()
+    }
+
     fn draw(&self, left: usize, top: usize, scene: &mut Vec<Primitive>) {
         let [low, high] = self.range;
-        let (centre, reach) = (0.5 * (high + low), 0.5 * (high - low));
         let (middle, image_top) = (left + MARGIN + self.width / 2, top + TITLE_HEIGHT);
         let bar_width = self.width * 3 / 5;
-        let (bar_left, bar_top) = (middle - bar_width / 2, image_top + SKY_HEIGHT + 12);
-        let image = (self.pixels.iter())
-            .map(|(x, y, value)| {
-                (left + MARGIN + x, image_top + y, colour((value - centre) / reach))
-            })
-            .collect();
-        let shade = |at: usize| colour((2 * at + 1) as f64 / bar_width as f64 - 1.0);
+        let (bar_left, bar_top) = (middle - bar_width / 2, image_top + self.height + 12);
+        let colour = |value: f64| self.colours.at((value - low) / (high - low));
+        let place = |&(x, y, value): &(usize, usize, f64)| {
+            (left + MARGIN + x, image_top + y, colour(value))
+        };
+        let shade = |at: usize| self.colours.at((at as f64 + 0.5) / bar_width as f64);
         let bar = (0..bar_width).map(|at| (bar_left + at, bar_top, shade(at))).collect();
-        scene.extend([strokes(image, 1), strokes(bar, BAR_HEIGHT)]);
+        scene.extend([
+            strokes(self.pixels.iter().map(place).collect(), 1),
+            strokes(bar, BAR_HEIGHT),
+        ]);
         let labels = bar_top + BAR_HEIGHT + 18;
-        let number = |value: f64| (value as f32).to_string().replace('-', "−");
+        let number = |value: f64| crate::plot::tick_label(value).replace('-', "−");
         scene.extend([
             text(middle, top + 27, 17, self.title.clone()),
             text(bar_left, labels, 14, number(low)),
-            text(middle, labels, 14, format!("{} {}", number(centre), self.unit)),
+            text(middle, labels, 14, format!("{} {}", number(0.5 * (low + high)), self.unit)),
             text(bar_left + bar_width, labels, 14, number(high)),
         ]);
     }
 }
 
-/// The column and value of each picture pixel of a row that is inside the ellipse.
-fn sky_row(values: &[f32], grid: Grid, row: usize) -> impl Iterator<Item = (usize, f64)> {
-    let height = 1.0 - (2 * row + 1) as f64 / SKY_HEIGHT as f64;
-    let angle = height.asin();
+/// The column and the HEALPix pixel of each picture pixel of a row that is inside the ellipse.
+fn sky_row(grid: Grid, height: usize, row: usize) -> impl Iterator<Item = (usize, usize)> {
+    let angle = (1.0 - (2 * row + 1) as f64 / height as f64).asin();
     let theta = FRAC_PI_2 - ((2.0 * angle + (2.0 * angle).sin()) / PI).asin();
-    (0..2 * SKY_HEIGHT).filter_map(move |column| {
-        let phi = PI * (1.0 - (column as f64 + 0.5) / SKY_HEIGHT as f64) / angle.cos();
-        (phi.abs() <= PI).then(|| (column, values[grid.pixel_at(theta, phi)].into()))
+    (0..2 * height).filter_map(move |column| {
+        let phi = PI * (1.0 - (column as f64 + 0.5) / height as f64) / angle.cos();
+        (phi.abs() <= PI).then(|| (column, grid.pixel_at(theta, phi)))
     })
-}
-
-/// The 98th percentile of the values' sizes, rounded up to one digit.
-fn fitting_limit(values: &[f32]) -> f64 {
-    let some = values.iter().step_by((values.len() / 100_000) | 1);
-    let mut sizes: Vec<_> = some.map(|value| value.abs()).filter(|size| size.is_normal()).collect();
-    if sizes.is_empty() {
-        return 1.0;
-    }
-    let rank = sizes.len() * 98 / 100;
-    let size = f64::from(*sizes.select_nth_unstable_by(rank, f32::total_cmp).1);
-    let exponent = size.log10().floor();
-    // Through text, so that the label reads 0.3 and not 0.30000000000000004.
-    format!("{}e{exponent}", (size / 10f64.powf(exponent)).ceil()).parse().unwrap_or(size)
-}
-
-/// The colour of a value from −1 to 1; values beyond take the ends'.
-fn colour(value: f64) -> Color {
-    if value.is_nan() {
-        return MISSING;
-    }
-    let place = (value.clamp(-1.0, 1.0) + 1.0) / 2.0 * (COLOURS.len() - 1) as f64;
-    let below = (place as usize).min(COLOURS.len() - 2);
-    let mix = |channel: usize| {
-        let (from, to) = (COLOURS[below][channel], COLOURS[below + 1][channel]);
-        (from + (to - from) * (place - below as f64)).round() as u8
-    };
-    Color::Rgb(mix(0), mix(1), mix(2))
 }
 
 /// Upright strokes one pixel wide.
@@ -202,12 +207,10 @@ mod tests {
     fn longitude_grows_to_the_left_and_north_is_up() {
         let grid = Grid::ring(sky::Nside::new(16).unwrap());
         let along = |axis: usize, row: usize, column: usize| {
-            let values: Vec<_> =
-                (0..grid.pixels()).map(|at| grid.vector(at)[axis] as f32).collect();
-            sky_row(&values, grid, row).find(|&(at, _)| at == column).unwrap().1
+            grid.vector(sky_row(grid, HEIGHT, row).find(|&(at, _)| at == column).unwrap().1)[axis]
         };
-        assert!(along(0, SKY_HEIGHT / 2, SKY_HEIGHT) > 0.99);
-        assert!(along(1, SKY_HEIGHT / 2, SKY_HEIGHT / 2) > 0.99);
-        assert!(along(2, 0, SKY_HEIGHT) > 0.99);
+        assert!(along(0, HEIGHT / 2, HEIGHT) > 0.99);
+        assert!(along(1, HEIGHT / 2, HEIGHT / 2) > 0.99);
+        assert!(along(2, 0, HEIGHT) > 0.99);
     }
 }

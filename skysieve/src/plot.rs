@@ -1,5 +1,7 @@
 //! Plots of lines and of points with error bars, as PNG files and as SVG for reports.
 
+mod beside;
+
 use std::path::{Path, PathBuf};
 
 use kuva::backend::svg::SvgBackend;
@@ -10,6 +12,7 @@ use kuva::render::plots::Plot as Layer;
 use kuva::render::render::Scene;
 use kuva::{RasterBackend, TickFormat};
 
+pub use self::beside::PlotBeside;
 use crate::{Error, Result, output};
 
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -166,7 +169,7 @@ fn span(values: impl Iterator<Item = f64>, log: bool) -> (f64, f64) {
 }
 
 /// The shortest form of a tick's value, without the noise of its last bits.
-fn tick_label(value: f64) -> String {
+pub(crate) fn tick_label(value: f64) -> String {
     let value: f64 = format!("{value:.6e}").parse().unwrap_or(value);
     let plain = value == 0.0 || (1e-4..1e5).contains(&value.abs());
     if plain { (value + 0.0).to_string() } else { format!("{value:e}") }
@@ -192,10 +195,15 @@ impl Figure {
         Self { columns: columns.min(panels.len()).max(1), panels }
     }
 
-    /// The name of the plot that goes beside a table.
+    /// The usual name of the plot that goes beside a table: `cl.png` for `cl.csv`, and `cl_0.5.png`
+    /// for `cl_0.5`.
     pub fn path_beside(table: &Path) -> PathBuf {
-        let path = table.with_extension("png");
-        if path == table { table.with_added_extension("png") } else { path }
+        let ends_in =
+            |ending| table.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
+        match ["csv", "tsv", "txt", "dat"].into_iter().any(ends_in) {
+            true => table.with_extension("png"),
+            false => table.with_added_extension("png"),
+        }
     }
 
     /// An `<svg>` element, with its text escaped.
@@ -205,9 +213,12 @@ impl Figure {
 
     /// Writes a PNG file, atomically.
     pub fn write_png(&self, path: &Path) -> Result<()> {
+        Ok(output::write(path, self.png()?)?)
+    }
+
+    fn png(&self) -> Result<Vec<u8>> {
         let png = RasterBackend::new().with_scale(1.5).render_scene(&self.scene());
-        let png = png.map_err(|cause| Error::file(path, format!("cannot be drawn: {cause}")))?;
-        Ok(output::write(path, png)?)
+        png.map_err(|cause| Error::invalid(format!("the plot cannot be drawn: {cause}")))
     }
 
     fn scene(&self) -> Scene {

@@ -3,6 +3,7 @@
 mod dipole;
 mod distance;
 mod taper;
+mod tapering;
 pub(crate) mod weights;
 
 use std::ops::RangeInclusive;
@@ -14,6 +15,7 @@ use rayon::prelude::*;
 pub use self::dipole::Dipole;
 use self::distance::weigh_by_distance;
 pub use self::taper::Taper;
+pub use self::tapering::{Tapered, Tapering};
 use crate::harmonics::{Beam, smooth};
 use crate::resample::Overlap;
 use crate::{Error, ErrorKind, Frame, Grid, Map, Nside, Ordering, Result, Stokes, fits};

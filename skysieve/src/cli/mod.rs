@@ -9,6 +9,7 @@ mod demo;
 mod inputs;
 mod inspect;
 pub mod keywords;
+mod plot;
 #[cfg(feature = "train")]
 mod quantize;
 mod regions;
@@ -70,6 +71,7 @@ macro_rules! commands {
 commands! {
     Demo => demo,
     Inspect => inspect,
+    Plot => plot,
     Clean => clean,
     #[cfg(feature = "train")]
     Validate => validate,
