@@ -1,6 +1,10 @@
-"""The engine beside ONNX Runtime and LiteRT: float in to float out, on random weights."""
+"""The engine beside ONNX Runtime, OpenVINO and LiteRT: float in to float out, on random weights.
 
-import hashlib
+With no arguments it runs every part. One part without LiteRT, whose converter is slow, takes a
+minute or two: bench/inference.py unets --peers "ONNX Runtime" OpenVINO
+"""
+
+import argparse
 import json
 import os
 import subprocess
@@ -9,176 +13,207 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import networks
 import numpy as np
-import onnxruntime
-from ai_edge_litert.interpreter import Interpreter
-from common import CACHE, ROOT, best_seconds, skysieve, table
-from networks import Floats, Network, perceptrons, unets
+import peers
+from common import BINARY, ROOT, best_seconds, cost, skysieve, table
+from networks import Floats, Network
 
-# Peers run on all pixels at once and on blocks that stay in cache, and the faster way counts.
-PIXELS = 196_608
-BLOCKS = (4096, PIXELS)
+# The pixels of a perceptron, and the times of a stream.
+LENGTH = 196_608
+PATCHES = 4
+LONG_STREAM = 10**7
 # Contenders take turns, so that a slow spell of the machine cannot fall on one alone.
-ROUNDS = 2
+ROUNDS = 3
+# After the first round, only setups this close to the best of their precision go on.
+CLOSE = 1.5
+PARTS: dict[str, tuple[str, Callable[[int], list[Network]]]] = {
+    "perceptrons": ("Perceptrons", lambda _: networks.perceptrons()),
+    "wide": ("Perceptrons with 32 to 64 hidden units", networks.drawn_perceptrons),
+    "patches": ("Patch networks", lambda _: networks.unets()),
+    "unets": ("3×3 U-Nets of odd widths and sizes", networks.drawn_unets),
+    "operators": ("Other operators", networks.drawn_operators),
+    "streams": ("Streams", networks.streams),
+}
 
 
 @dataclass
 class Contender:
+    name: str
+    precision: str
     time: Callable[[], float]
-    error: float = 0
+    error: float
     seconds: float = np.inf
 
 
-def race(*teams: Sequence[Contender]) -> list[Contender]:
-    """The fastest of each team."""
+def race(field: Sequence[Contender]) -> None:
+    """Finds the best time of each contender that has a chance."""
     for _ in range(ROUNDS):
-        for each in (each for team in teams for each in team):
-            each.seconds = min(each.seconds, each.time())
-    return [min(team, key=lambda each: each.seconds) for team in teams]
+        for each in field:
+            rivals = (x.seconds for x in field if x.precision == each.precision)
+            if each.seconds == np.inf or each.seconds <= CLOSE * min(rivals):
+                each.seconds = min(each.seconds, each.time())
 
 
 def relative_rms(found: Floats, expected: Floats) -> float:
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
-def onnx_runtime(model: bytes) -> Callable[[Floats], Floats]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return lambda x: session.run(None, {"t0": x})[0]
+def stream(net: Network, length: int) -> Floats:
+    shape = (1, net.steps[0].shape[0], length)
+    return np.random.default_rng(1).standard_normal(shape, np.float32)
 
 
 class Case:
     """One network, quantized, with inputs that the quantizer has not seen."""
 
-    def __init__(
-        self, net: Network, folder: Path, count: int, calibration: int
-    ) -> None:
-        self.net, self.x = net, net.samples(count, 1)
+    def __init__(self, net: Network, folder: Path) -> None:
+        per_pixel, self.net = len(net.steps[0].shape) == 1, net
+        count = LENGTH if per_pixel else PATCHES
+        self.x = stream(net, LENGTH) if net.is_stream else net.samples(count, 1)
         self.model = folder / f"{net.name}.sieve"
         self.array = self.model.with_suffix(".npy")
         source, result = self.model.with_suffix(".onnx"), folder / "y.npy"
         source.write_bytes(net.onnx())
-        np.save(self.array, net.samples(calibration, 2))
+        np.save(self.array, net.samples(4096 if per_pixel else 4, 2))
         skysieve("quantize", source, "--calibrate", self.array, "-o", self.model)
         np.save(self.array, self.x)
         skysieve("run", self.model, self.array, "-o", result)
-        self.expected = onnx_runtime(net.onnx())(self.x)
+        self.expected = peers.onnx_runtime(net.onnx())(self.x)
         self.error = relative_rms(np.load(result), self.expected)
 
-    def engine(self, *options: object, threads: int = 1) -> Contender:
-        command = ("bench", self.model, self.array, "--threads", threads, *options)
-        return Contender(lambda: skysieve(*command)["seconds"], self.error)
-
-    def onnx_runtime(self, block: int, bands_as_rows: bool = False) -> Contender:
-        run = onnx_runtime(self.net.onnx(bands_as_rows))
-        blocks = np.split(self.x, len(self.x) // block)
-        blocks = [np.ascontiguousarray(x.T if bands_as_rows else x) for x in blocks]
-        return Contender(lambda: best_seconds(lambda: [run(x) for x in blocks], 0.1))
-
-    def litert(self, block: int, int8: bool) -> Contender:
-        kind = "int8" if int8 else "f32"
-        key = hashlib.sha256(self.net.onnx()).hexdigest()[:8]
-        path = CACHE / f"{self.net.name}-{key}-{block}-{kind}.tflite"
-        if not path.exists():
-            CACHE.mkdir(exist_ok=True)
-            path.write_bytes(self.net.litert(block, int8))
-        interpreter = Interpreter(str(path), num_threads=1)
-        interpreter.allocate_tensors()
-        blocks = np.split(np.moveaxis(self.x, 1, -1).copy(), len(self.x) // block)
-        first = interpreter.get_input_details()[0]["index"]
-        last = interpreter.get_output_details()[0]["index"]
-
-        def run(x: Floats) -> Floats:
-            interpreter.set_tensor(first, x)
-            interpreter.invoke()
-            return np.asarray(interpreter.get_tensor(last))
-
-        found = np.moveaxis(np.concatenate([run(x) for x in blocks]), -1, 1)
-        error = relative_rms(found, self.expected)
+    def engine(self, kernel: str | None, threads: int = 1) -> Contender:
+        command = ["bench", self.model, self.array, "--threads", threads]
+        command += ["--seconds", 0.2, *(["--kernel", kernel] if kernel else [])]
+        name = f"int16 on {threads} threads"
         return Contender(
-            lambda: best_seconds(lambda: [run(x) for x in blocks], 0.1), error
+            "Skysieve", name, lambda: skysieve(*command)["seconds"], self.error
+        )
+
+    def peer(self, setup: peers.Setup) -> Contender:
+        found = setup.restore(setup.run(setup.blocks[0]))
+        # A stream's first block is right up to where the overlap starts.
+        times = slice(found.shape[-1] - self.net.reach if self.net.is_stream else None)
+        expected = self.expected[: len(found), ..., times]
+        error = relative_rms(found[..., times], expected)
+        if setup.precision == "f32" and error > 1e-4:
+            raise SystemExit(f"{setup.peer} runs another network than {self.net.name}")
+        return Contender(
+            setup.peer,
+            setup.precision,
+            lambda: best_seconds(setup.call, 0.05, 2),
+            error,
         )
 
 
-def perceptron_row(case: Case) -> list[str]:
-    def rate(each: Contender) -> str:
-        return f"{PIXELS / each.seconds / 1e6:.0f}"
-
-    ours, runtime, floats, int8 = race(
-        [case.engine()],
-        [case.onnx_runtime(block, rows) for block in BLOCKS for rows in (False, True)],
-        *([case.litert(block, int8) for block in BLOCKS] for int8 in (False, True)),
-    )
-    peers = (runtime, floats, int8)
-    return [
-        case.net.name,
-        *map(rate, (ours, *peers)),
-        f"{min(peer.seconds for peer in peers) / ours.seconds:.2f}",
-        f"{min(runtime.seconds, floats.seconds) / ours.seconds:.2f}",
-        *(f"{each.error:.1e}" for each in (ours, int8)),
-    ]
-
-
-def unet_row(case: Case) -> list[str]:
-    ours, runtime, lite = race(
-        [case.engine()], [case.onnx_runtime(1)], [case.litert(1, True)]
-    )
-    return [
-        case.net.name,
-        *(f"{1e3 * each.seconds:.2f}" for each in (ours, runtime, lite)),
-        *(f"{peer.seconds / ours.seconds:.2f}" for peer in (runtime, lite)),
-        *(f"{each.error:.1e}" for each in (ours, lite)),
-    ]
-
-
-def kernel_rows(case: Case, peaks: dict[str, float]) -> list[list[str]]:
-    rows = []
-    for kernel in skysieve("inspect", case.model)["kernels"]:
-        if kernel in ("reference", "portable"):
-            continue
-        one, two = race(*([case.engine("--kernel", kernel, threads=n)] for n in (1, 2)))
-        rate = case.net.products * len(case.x) / one.seconds
-        share = (
-            f"{rate / peaks[kernel]:.0%} of {peaks[kernel] / 1e9:.0f}"
-            if kernel in peaks
-            else ""
+def compare(
+    title: str, cases: list[Case], names: list[str], kernel: str | None
+) -> None:
+    rows, ratios = [], []
+    for case in cases:
+        ours = case.engine(kernel)
+        others = [case.peer(setup) for setup in peers.setups(case.net, case.x, names)]
+        race([ours, *others])
+        others.sort(key=lambda each: each.seconds)
+        floats = next(each for each in others if each.precision == "f32")
+        narrow = next(each for each in others if each.precision != "f32")
+        runtime = [
+            x for x in others if (x.name, x.precision) == (peers.NAMES[0], "f32")
+        ]
+        ratios.append(
+            [x.seconds / ours.seconds for x in (others[0], floats, *runtime[:1])]
         )
-        speed = [f"{1e3 * one.seconds:.2f}", f"{rate / 1e9:.0f}", share]
-        rows.append([case.net.name, kernel, *speed, f"{one.seconds / two.seconds:.2f}"])
-    return rows
+        rows.append(
+            [
+                case.net.name,
+                f"{1e3 * ours.seconds:.2f}",
+                f"{1e3 * floats.seconds:.2f} ({floats.name})",
+                f"{1e3 * narrow.seconds:.2f} ({narrow.name} {narrow.precision})",
+                *(f"{each.error:.1e}" for each in (ours, narrow)),
+                *(f"{ratio:.2f}" for ratio in ratios[-1]),
+            ]
+        )
+    rows.append(["worst", *[""] * 5, *(f"{x:.2f}" for x in np.min(ratios, axis=0))])
+    header = ["network", "Skysieve", "fastest f32", "fastest in fewer bits"]
+    header += ["relative rms", "theirs", "× fastest peer", "× fastest f32"]
+    table(
+        f"{title}: milliseconds on one thread for {LENGTH} pixels or times, or {PATCHES} patches",
+        [*header, "× ONNX Runtime f32"][: len(rows[0])],
+        rows,
+    )
+
+
+def kernels(cases: list[Case]) -> None:
+    peak = ROOT / "target/release/examples/peak"
+    peaks, rows = json.loads(subprocess.check_output(peak)), []
+    for case in cases:
+        for kernel in skysieve("inspect", case.model)["kernels"]:
+            if kernel in ("reference", "portable"):
+                continue
+            one, two = case.engine(kernel), case.engine(kernel, threads=2)
+            race([one, two])
+            rate = case.net.products * len(case.x) / one.seconds
+            share = (
+                f"{rate / peaks[kernel]:.0%} of {peaks[kernel] / 1e9:.0f}"
+                if kernel in peaks
+                else ""
+            )
+            speed = [f"{1e3 * one.seconds:.2f}", f"{rate / 1e9:.0f}", share]
+            rows.append(
+                [case.net.name, kernel, *speed, f"{one.seconds / two.seconds:.2f}"]
+            )
+    table(
+        "Kernels, counting the products that fall on padding",
+        ["network", "kernel", "ms", "GMAC/s", "share of the peak", "two threads × one"],
+        rows,
+    )
+
+
+def long_streams(case: Case) -> None:
+    rows, output = [], case.array.with_name("y.npy")
+    for length in LONG_STREAM // 10, LONG_STREAM:
+        np.save(case.array, stream(case.net, length))
+        command = [BINARY, "run", case.model, case.array, "-o", output, "--threads", 1]
+        seconds, memory, _ = cost([*map(str, command)])
+        rows.append([length, f"{seconds:.2f}", f"{memory:.0f}"])
+    table(f"`run` on {case.net.name}, from file to file", ["times", "s", "MiB"], rows)
 
 
 def main() -> None:
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    peaks = json.loads(subprocess.check_output(ROOT / "target/release/examples/peak"))
-    with tempfile.TemporaryDirectory() as folder:
-        small = [Case(net, Path(folder), PIXELS, 4096) for net in perceptrons()]
-        large = [Case(net, Path(folder), 1, 4) for net in unets()]
-        table(
-            f"Perceptrons: million pixels a second, one thread, {PIXELS} pixels",
-            ["network", "Skysieve", "ONNX Runtime f32", "LiteRT f32", "LiteRT int8"]
-            + ["× fastest peer", "× fastest f32", "relative rms", "int8's"],
-            map(perceptron_row, small),
+    parts = [*PARTS, "long", "kernels"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--seed", type=int, default=0, help="draws the shapes")
+    parser.add_argument("--only", default="", help="networks whose names hold this")
+    parser.add_argument("--peers", nargs="+", choices=peers.NAMES, default=peers.NAMES)
+    parser.add_argument(
+        "--avx2",
+        action="store_true",
+        help="on a processor with AVX-512: hold Skysieve and OpenVINO to AVX2, and leave out "
+        "the other peers, which have no setting for it",
+    )
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(
+            f"there is no part {unknown.pop()}; choose from {', '.join(parts)}"
         )
-        table(
-            "U-Nets: milliseconds a patch, one thread",
-            ["network", "Skysieve", "ONNX Runtime f32", "LiteRT int8"]
-            + ["× ONNX Runtime", "× LiteRT", "relative rms", "int8's"],
-            map(unet_row, large),
-        )
-        table(
-            "Kernels, counting the products that fall on padding",
-            [
-                "network",
-                "kernel",
-                "ms",
-                "GMAC/s",
-                "share of the peak",
-                "two threads × one",
-            ],
-            kernel_rows(small[0], peaks) + kernel_rows(large[0], peaks),
-        )
+    names, kernel = list(options.peers), None
+    if options.avx2:
+        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+        names, kernel = ["OpenVINO"], "avx2"
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for part in options.parts or parts:
+            if part == "kernels":
+                nets = [networks.perceptrons()[0], networks.unets()[0]]
+                kernels([Case(net, folder) for net in nets])
+            elif part == "long":
+                long_streams(Case(networks.streams(options.seed)[0], folder))
+            else:
+                title, draw = PARTS[part]
+                nets = [net for net in draw(options.seed) if options.only in net.name]
+                if nets:
+                    compare(title, [Case(net, folder) for net in nets], names, kernel)
 
 
 if __name__ == "__main__":
