@@ -137,6 +137,15 @@ pub fn tanh(value: i32) -> i16 {
     if value < 0 { -result } else { result }
 }
 
+/// `2^(logit − largest)`, but at least 2⁻¹⁰⁰.
+#[inline(always)]
+pub(crate) fn softmax_term(logit: f32, largest: f32) -> f32 {
+    let below = if logit - largest > -100.0 { logit - largest } else { -100.0 };
+    let whole = round(below);
+    let fraction = below - whole as f32;
+    EXP2.iter().fold(0.0, |sum, term| sum * fraction + term) * power_of_two(whole)
+}
+
 /// Turns the finite logits of one place, to base 2, into probabilities. They are every `step`th of
 /// `values`, from the first.
 pub fn softmax(values: &mut [f32], step: usize) {
@@ -145,10 +154,7 @@ pub fn softmax(values: &mut [f32], step: usize) {
     let largest = values.iter().step_by(step).copied().fold(f32::MIN, larger);
     let mut sum = 0.0;
     for value in values.iter_mut().step_by(step) {
-        let below = larger(-100.0, *value - largest);
-        let whole = round(below);
-        let fraction = below - whole as f32;
-        *value = EXP2.iter().fold(0.0, |sum, term| sum * fraction + term) * power_of_two(whole);
+        *value = softmax_term(*value, largest);
         sum += *value;
     }
     values.iter_mut().step_by(step).for_each(|value| *value /= sum);

@@ -4,7 +4,7 @@ use core::arch::asm;
 use core::arch::x86_64::*;
 use core::arch::x86_64::{_mm256_castps_si256 as bits, _mm256_castsi256_ps as floats};
 
-use super::simd::{Simd, instructions};
+use super::simd::{Coefficients, Simd, instructions};
 
 type V = __m256i;
 
@@ -64,12 +64,16 @@ impl Simd for Avx2 {
         }
 
         fn add_halves(a: V, b: V) -> V { _mm256_add_epi16(a, b) }
+        fn add_saturating_halves(a: V, b: V) -> V { _mm256_adds_epi16(a, b) }
+        fn sub_saturating_halves(a: V, b: V) -> V { _mm256_subs_epi16(a, b) }
         fn abs_halves(a: V) -> V { _mm256_abs_epi16(a) }
         fn max_halves(a: V, b: V) -> V { _mm256_max_epi16(a, b) }
+        fn min_halves(a: V, b: V) -> V { _mm256_min_epi16(a, b) }
         fn max_unsigned_halves(a: V, b: V) -> V { _mm256_max_epu16(a, b) }
         fn min_unsigned_halves(a: V, b: V) -> V { _mm256_min_epu16(a, b) }
         fn mul_round_halves(a: V, b: V) -> V { _mm256_mulhrs_epi16(a, b) }
         fn mul_high_halves(a: V, b: V) -> V { _mm256_mulhi_epi16(a, b) }
+        fn mul_low_halves(a: V, b: V) -> V { _mm256_mullo_epi16(a, b) }
         fn sign_halves(a: V, sign: V) -> V { _mm256_sign_epi16(a, sign) }
         fn split_halves(a: V) -> [V; 2] {
             // Entry n of a table is its bytes 2n and 2n + 1.
@@ -78,6 +82,40 @@ impl Simd for Avx2 {
         }
         fn look_up(table: &[i16; 8], index: V) -> V {
             _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bytemuck::cast(*table)), index)
+        }
+        fn segments(table: &[Coefficients; 4], values: [V; 2]) -> [[V; 2]; 4] {
+            // A shuffle looks up 16 bytes, and gives zero for an index whose top bit is set.
+            macro_rules! shuffle {
+                ($bytes:expr, $index:expr) => {{
+                    let bytes: [u8; 16] = bytemuck::pod_read_unaligned(&$bytes[..16]);
+                    _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bytemuck::cast(bytes)), $index)
+                }};
+            }
+            let [a, b] = [_mm256_srai_epi16::<10>(values[0]), _mm256_srai_epi16::<10>(values[1])];
+            let signed = _mm256_packs_epi16(a, b);
+            let (middle, zero) = (_mm256_add_epi8(signed, _mm256_set1_epi8(8)), _mm256_setzero_si256());
+            let mut bytes = [[zero; 2]; 4];
+            // Most values leave two bits of headroom, and so lie in the middle 16 segments.
+            if _mm256_testz_si256(middle, _mm256_set1_epi8(-16)) != 0 {
+                for power in 0..4 {
+                    bytes[power] = [shuffle!(table[power][24..], middle), shuffle!(table[power][88..], middle)];
+                }
+            } else {
+                for quarter in 0..4 {
+                    let index = _mm256_add_epi8(signed, _mm256_set1_epi8(32 - 16 * quarter as i8));
+                    let index = _mm256_adds_epu8(index, _mm256_set1_epi8(0x70));
+                    for power in 0..4 {
+                        for plane in 0..2 {
+                            let found = shuffle!(table[power][64 * plane + 16 * quarter..], index);
+                            bytes[power][plane] = _mm256_or_si256(bytes[power][plane], found);
+                        }
+                    }
+                }
+            }
+            for [low, high] in &mut bytes {
+                (*low, *high) = (_mm256_unpacklo_epi8(*low, *high), _mm256_unpackhi_epi8(*low, *high));
+            }
+            bytes
         }
 
         fn add_floats(a: V, b: V) -> V { bits(_mm256_add_ps(floats(a), floats(b))) }

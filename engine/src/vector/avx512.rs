@@ -4,7 +4,7 @@ use core::arch::asm;
 use core::arch::x86_64::*;
 use core::arch::x86_64::{_mm512_castps_si512 as bits, _mm512_castsi512_ps as floats};
 
-use super::simd::{Simd, instructions};
+use super::simd::{Coefficients, Simd, instructions};
 
 type V = __m512i;
 
@@ -66,18 +66,34 @@ impl Simd for Avx512 {
         }
 
         fn add_halves(a: V, b: V) -> V { _mm512_add_epi16(a, b) }
+        fn add_saturating_halves(a: V, b: V) -> V { _mm512_adds_epi16(a, b) }
+        fn sub_saturating_halves(a: V, b: V) -> V { _mm512_subs_epi16(a, b) }
         fn abs_halves(a: V) -> V { _mm512_abs_epi16(a) }
         fn max_halves(a: V, b: V) -> V { _mm512_max_epi16(a, b) }
+        fn min_halves(a: V, b: V) -> V { _mm512_min_epi16(a, b) }
         fn max_unsigned_halves(a: V, b: V) -> V { _mm512_max_epu16(a, b) }
         fn min_unsigned_halves(a: V, b: V) -> V { _mm512_min_epu16(a, b) }
         fn mul_round_halves(a: V, b: V) -> V { _mm512_mulhrs_epi16(a, b) }
         fn mul_high_halves(a: V, b: V) -> V { _mm512_mulhi_epi16(a, b) }
+        fn mul_low_halves(a: V, b: V) -> V { _mm512_mullo_epi16(a, b) }
         fn sign_halves(a: V, sign: V) -> V {
             _mm512_mask_sub_epi16(a, _mm512_movepi16_mask(sign), _mm512_setzero_si512(), a)
         }
         fn split_halves(a: V) -> [V; 2] { [_mm512_srli_epi16::<12>(a), _mm512_slli_epi16::<4>(a)] }
         fn look_up(table: &[i16; 8], index: V) -> V {
             _mm512_permutexvar_epi16(index, _mm512_broadcast_i32x4(bytemuck::cast(*table)))
+        }
+        fn segments(table: &[Coefficients; 4], values: [V; 2]) -> [[V; 2]; 4] {
+            let mut found = [values; 4];
+            for power in 0..4 {
+                let [below, above]: [V; 2] = bytemuck::cast(table[power]);
+                for n in 0..2 {
+                    // As unsigned numbers, the negative values come last.
+                    let index = _mm512_srli_epi16::<10>(values[n]);
+                    found[power][n] = _mm512_permutex2var_epi16(above, index, below);
+                }
+            }
+            found
         }
 
         fn add_floats(a: V, b: V) -> V { bits(_mm512_add_ps(floats(a), floats(b))) }
@@ -116,6 +132,11 @@ impl Simd for Avx512 {
                 _mm512_unpackhi_epi64(ab_high, cd_high),
             ]
         }
+    }
+
+    #[inline(always)]
+    fn arrange(stored: &Coefficients) -> Coefficients {
+        *stored
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 //! on them is written once.
 //!
 //! Per-pixel models put *pixels* across a vector's lanes, so that a layer of three units wastes
-//! none. Patch models put *output channels* across them.
+//! none. Patch models and streams put *output channels* across them.
 #![allow(unsafe_code)]
 // Tiles index several register arrays at once, and must unroll without closures in the way.
 #![allow(clippy::needless_range_loop)]
@@ -12,15 +12,23 @@ mod activation;
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod filters;
+mod layers;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod operators;
 mod patches;
+mod pieces;
 mod pixels;
+mod share;
 mod simd;
+mod softmax;
+mod tensor;
 
 use crate::batch::Batch;
 use crate::plan::{aligned, padded};
 use crate::{Kernel, Model, Threads};
+use layers::Layers;
 use patches::Patches;
 use pixels::Pixels;
 use simd::Simd;
@@ -52,6 +60,7 @@ macro_rules! with {
         }
     };
 }
+use with;
 
 impl Processor {
     pub fn detect(kernel: Kernel) -> Option<Self> {
@@ -81,12 +90,15 @@ pub(crate) struct Vector<'a> {
 enum Family {
     Pixels(Pixels),
     Patches(Patches),
+    Stream(Layers),
 }
 
 impl Family {
     fn new<S: Simd>(_: S, model: &Model) -> Self {
         if model.is_per_pixel() {
             Self::Pixels(Pixels::new::<S>(model))
+        } else if model.is_stream() {
+            Self::Stream(Layers::new::<S>(model.network()))
         } else {
             Self::Patches(Patches::new::<S>(model))
         }
@@ -94,20 +106,20 @@ impl Family {
 }
 
 impl<'a> Vector<'a> {
-    /// Whether these kernels can run `model`. The reference runs any other.
-    pub fn runs(model: &Model) -> bool {
-        model.network().version == crate::format::Version::One
+    /// Whether these kernels can run a model.
+    pub fn runs(_: &Model) -> bool {
+        true
     }
 
     /// What runs the pieces of a stream.
     pub fn steps(&self) -> &dyn crate::timestream::Steps {
-        &crate::reference::ByValue
+        self
     }
 
     pub fn packed_bytes(model: &Model, processor: Processor) -> usize {
         let words = match with!(processor, |simd| Family::new(simd, model)) {
             Family::Pixels(pixels) => pixels.words,
-            Family::Patches(patches) => patches.words,
+            Family::Patches(Patches { layers, .. }) | Family::Stream(layers) => layers.words,
         };
         padded::<i32>(words, ALIGNMENT)
     }
@@ -118,7 +130,9 @@ impl<'a> Vector<'a> {
         let packed = aligned(packed, ALIGNMENT);
         match &family {
             Family::Pixels(pixels) => pixels.pack(model, packed),
-            Family::Patches(patches) => with!(processor, |simd| patches.pack(simd, model, packed)),
+            Family::Patches(Patches { layers, .. }) | Family::Stream(layers) => {
+                with!(processor, |simd| layers.pack(simd, model.network(), packed))
+            }
         }
         Self { processor, family, packed }
     }
@@ -127,11 +141,13 @@ impl<'a> Vector<'a> {
         let bytes = match &self.family {
             Family::Pixels(pixels) => pixels.bytes,
             Family::Patches(patches) => patches.bytes(),
+            Family::Stream(_) => 0,
         };
         padded::<u8>(bytes, ALIGNMENT)
     }
 
     /// Runs the batch in an arena of [`arena_bytes`](Self::arena_bytes); counts missing samples.
+    /// A stream goes through [`Steps`](crate::timestream::Steps) instead.
     pub fn run(
         &self,
         model: &Model,
@@ -146,6 +162,7 @@ impl<'a> Vector<'a> {
             Family::Patches(patches) => {
                 patches.run(simd, model, self.packed, batch, aligned(arena, ALIGNMENT), threads)
             }
+            Family::Stream(_) => unreachable!("the engine runs a stream piece by piece"),
         })
     }
 }

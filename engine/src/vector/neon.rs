@@ -7,7 +7,7 @@ use core::arch::aarch64::{
     vreinterpretq_s32_u16 as from_unsigned, vreinterpretq_u16_s32 as unsigned,
 };
 
-use super::simd::{Simd, instructions};
+use super::simd::{Coefficients, Simd, instructions};
 use crate::arithmetic::ROUNDER;
 
 type V = int32x4_t;
@@ -54,8 +54,11 @@ impl Simd for Neon {
         }
 
         fn add_halves(a: V, b: V) -> V { from_halves(vaddq_s16(halves(a), halves(b))) }
+        fn add_saturating_halves(a: V, b: V) -> V { from_halves(vqaddq_s16(halves(a), halves(b))) }
+        fn sub_saturating_halves(a: V, b: V) -> V { from_halves(vqsubq_s16(halves(a), halves(b))) }
         fn abs_halves(a: V) -> V { from_halves(vabsq_s16(halves(a))) }
         fn max_halves(a: V, b: V) -> V { from_halves(vmaxq_s16(halves(a), halves(b))) }
+        fn min_halves(a: V, b: V) -> V { from_halves(vminq_s16(halves(a), halves(b))) }
         fn max_unsigned_halves(a: V, b: V) -> V {
             from_unsigned(vmaxq_u16(unsigned(a), unsigned(b)))
         }
@@ -66,6 +69,7 @@ impl Simd for Neon {
         fn mul_high_halves(a: V, b: V) -> V {
             from_halves(vqdmulhq_s16(halves(a), vshrq_n_s16::<1>(halves(b))))
         }
+        fn mul_low_halves(a: V, b: V) -> V { from_halves(vmulq_s16(halves(a), halves(b))) }
         fn sign_halves(a: V, sign: V) -> V {
             from_halves(vbslq_s16(vcltzq_s16(halves(sign)), vnegq_s16(halves(a)), halves(a)))
         }
@@ -76,6 +80,17 @@ impl Simd for Neon {
         }
         fn look_up(table: &[i16; 8], index: V) -> V {
             vreinterpretq_s32_u8(vqtbl1q_u8(bytemuck::cast(*table), vreinterpretq_u8_s32(index)))
+        }
+        fn segments(table: &[Coefficients; 4], values: [V; 2]) -> [[V; 2]; 4] {
+            let tops = vuzp2q_u8(vreinterpretq_u8_s32(values[0]), vreinterpretq_u8_s32(values[1]));
+            let index = vshrq_n_u8::<2>(veorq_u8(tops, vdupq_n_u8(0x80)));
+            let mut found = [values; 4];
+            for power in 0..4 {
+                let [low, high]: [uint8x16x4_t; 2] = bytemuck::cast(table[power]);
+                let (low, high) = (vqtbl4q_u8(low, index), vqtbl4q_u8(high, index));
+                found[power] = bytemuck::cast([vzip1q_u8(low, high), vzip2q_u8(low, high)]);
+            }
+            found
         }
 
         fn add_floats(a: V, b: V) -> V { from_floats(vaddq_f32(floats(a), floats(b))) }

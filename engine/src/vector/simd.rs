@@ -2,8 +2,15 @@
 
 use bytemuck::Pod;
 
+use crate::format::TABLE_SEGMENTS;
+
 /// The most 32-bit lanes in any processor's vector.
 pub(super) const MAX_LANES: usize = 16;
+/// The values after a tensor's last that a vector may read. They take no part in any result.
+pub(super) const SLACK: usize = 2 * MAX_LANES;
+
+/// A table's coefficients of one power, in the order that a processor looks them up in.
+pub(super) type Coefficients = [u8; 2 * TABLE_SEGMENTS];
 
 /// One instruction set. A value of the type proves that the processor has it.
 ///
@@ -40,7 +47,7 @@ pub(super) trait Simd: Copy + Send + Sync {
     fn shift_right(self, a: Self::V, counts: Self::V) -> Self::V;
     fn shift_left(self, a: Self::V, counts: Self::V) -> Self::V;
 
-    /// All lanes of `a` and `b`, saturated to halves, in an order of the processor's choosing.
+    /// All lanes of `a` and `b`, saturated to halves: a quad of `a`, then one of `b`, and so on.
     fn narrow(self, a: Self::V, b: Self::V) -> Self::V;
     /// The result of [`narrow`](Self::narrow) with all of `a` before all of `b`.
     fn in_order(self, narrowed: Self::V) -> Self::V;
@@ -48,21 +55,40 @@ pub(super) trait Simd: Copy + Send + Sync {
     fn pair(self, first: Self::V, second: Self::V) -> [Self::V; 2];
 
     fn add_halves(self, a: Self::V, b: Self::V) -> Self::V;
+    fn add_saturating_halves(self, a: Self::V, b: Self::V) -> Self::V;
+    fn sub_saturating_halves(self, a: Self::V, b: Self::V) -> Self::V;
     /// Unsigned: that of −32768 is 32768.
     fn abs_halves(self, a: Self::V) -> Self::V;
     fn max_halves(self, a: Self::V, b: Self::V) -> Self::V;
+    fn min_halves(self, a: Self::V, b: Self::V) -> Self::V;
     fn max_unsigned_halves(self, a: Self::V, b: Self::V) -> Self::V;
     fn min_unsigned_halves(self, a: Self::V, b: Self::V) -> Self::V;
-    /// `(a·b + 2¹⁴) >> 15`, for `b ≥ 0`.
+    /// `(a·b + 2¹⁴) >> 15`, unless both are −32768.
     fn mul_round_halves(self, a: Self::V, b: Self::V) -> Self::V;
     /// `(a·b) >> 16`, for even `b`.
     fn mul_high_halves(self, a: Self::V, b: Self::V) -> Self::V;
+    /// `a·b` modulo 2¹⁶.
+    fn mul_low_halves(self, a: Self::V, b: Self::V) -> Self::V;
     /// `a` negated where `sign` is negative; `a` must be zero where `sign` is.
     fn sign_halves(self, a: Self::V, sign: Self::V) -> Self::V;
     /// The top four bits of each half, in the form that [`look_up`](Self::look_up) takes, and the
     /// half shifted left by four.
     fn split_halves(self, a: Self::V) -> [Self::V; 2];
     fn look_up(self, table: &[i16; 8], index: Self::V) -> Self::V;
+    /// `[power][vector]`: for each half of `values`, the coefficients of segment `(half >> 10) + 32`.
+    fn segments(self, table: &[Coefficients; 4], values: [Self::V; 2]) -> [[Self::V; 2]; 4];
+
+    /// Little-endian coefficients as [`segments`](Self::segments) takes them: unless a processor
+    /// shuffles whole halves, all low bytes and then all high ones.
+    #[inline(always)]
+    fn arrange(stored: &Coefficients) -> Coefficients {
+        let mut planes = [0; 2 * TABLE_SEGMENTS];
+        for segment in 0..TABLE_SEGMENTS {
+            planes[segment] = stored[2 * segment];
+            planes[TABLE_SEGMENTS + segment] = stored[2 * segment + 1];
+        }
+        planes
+    }
 
     fn add_floats(self, a: Self::V, b: Self::V) -> Self::V;
     fn mul_floats(self, a: Self::V, b: Self::V) -> Self::V;
@@ -77,14 +103,30 @@ pub(super) trait Simd: Copy + Send + Sync {
     /// Transposes the 4×4 lanes that four vectors hold in each of their quads.
     fn transpose(self, rows: [Self::V; 4]) -> [Self::V; 4];
 
-    /// Writes the first `count` halves of `a`, which has at least as many.
+    /// Writes the first `count` halves of `a`: at least one, and no more than it has.
     ///
     /// # Safety
     /// They must be writable.
     #[inline(always)]
     unsafe fn store_halves(self, a: Self::V, count: usize, to: *mut i16) {
-        // SAFETY: the caller's promise.
-        unsafe { to.copy_from_nonoverlapping((&raw const a).cast(), count) }
+        let from = (&raw const a).cast::<i16>();
+        // Two pieces of a fixed size, which may overlap, cost less than a call to copy any number.
+        macro_rules! both_ends {
+            ($size:expr) => {
+                for at in [0, count - $size] {
+                    // SAFETY: the caller's promise.
+                    unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), $size) }
+                }
+            };
+        }
+        match count {
+            _ if count == 2 * Self::LANES => both_ends!(2 * Self::LANES),
+            _ if count >= Self::LANES => both_ends!(Self::LANES),
+            8.. if Self::LANES > 8 => both_ends!(8),
+            4.. if Self::LANES > 4 => both_ends!(4),
+            2.. => both_ends!(2),
+            _ => both_ends!(1),
+        }
     }
 
     /// `a`, computed before whatever is held after it. The compiler would put chains of dependent
@@ -98,6 +140,12 @@ pub(super) trait Simd: Copy + Send + Sync {
     #[inline(always)]
     fn prefetch<T>(self, _address: *const T) {}
 
+    /// `peak` raised to the size of each of `values`, as unsigned halves.
+    #[inline(always)]
+    fn peak_halves(self, peak: Self::V, values: Self::V) -> Self::V {
+        self.max_unsigned_halves(peak, self.abs_halves(values))
+    }
+
     #[inline(always)]
     fn splat_halves(self, half: i16) -> Self::V {
         self.splat(i32::from(half as u16).wrapping_mul(0x1_0001))
@@ -107,6 +155,25 @@ pub(super) trait Simd: Copy + Send + Sync {
     fn splat_float(self, float: f32) -> Self::V {
         self.splat(float.to_bits() as i32)
     }
+}
+
+/// The vector of `values` that starts at `index`.
+#[inline(always)]
+pub(super) fn load<S: Simd>(values: &[i16], index: usize) -> S::V {
+    bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[index..index + 2 * S::LANES]))
+}
+
+/// A mask that keeps the first `count` halves of a vector.
+#[inline(always)]
+pub(super) fn first_halves<S: Simd>(count: usize) -> S::V {
+    static EDGE: [[i16; SLACK]; 2] = [[-1; SLACK], [0; SLACK]];
+    load::<S>(EDGE.as_flattened(), SLACK - count)
+}
+
+/// The largest unsigned half of `peak`.
+#[inline(always)]
+pub(super) fn largest_half<S: Simd>(peak: S::V) -> u16 {
+    bytemuck::cast_slice(&[peak]).iter().copied().fold(0, u16::max)
 }
 
 /// Hides where a pointer came from, so that the compiler keeps addresses as this pointer plus an

@@ -7,3 +7,4 @@ mod loading;
 mod operators;
 mod random;
 mod streams;
+mod winograd;

@@ -1,9 +1,12 @@
 //! A patch's way in and out. The rules are the scalar ones, in loops that the compiler vectorizes.
 
-use super::{SHARE, pitch, share, share_chunks};
+use core::ops::Range;
+
 use crate::Threads;
-use crate::arithmetic::{self, in_range, magnitude};
-use crate::format::{Entry, Layout, Network};
+use crate::arithmetic::{MARK, magnitude, need, saturate};
+use crate::format::{Entry, Layout, Network, Version};
+use crate::passes::{Pass, Survey};
+use crate::vector::share::{SHARE, share, share_chunks};
 use crate::vector::simd::Simd;
 
 /// Pixels converted at a time, one channel after another.
@@ -29,7 +32,7 @@ fn spaced<'a, T: Copy>(values: &'a [T], step: usize, buffer: &'a mut [T]) -> &'a
     buffer
 }
 
-/// As many values of one channel, from pixel `first`, as `buffer` holds.
+/// As many clipped values of one channel, from pixel `first`, as `buffer` holds.
 #[inline(always)]
 fn channel<'a>(
     entry: &Entry,
@@ -38,42 +41,64 @@ fn channel<'a>(
     buffer: &'a mut [f32],
 ) -> &'a [f32] {
     let at = |pixel| entry.layout.index(entry.shape, pixel, channel);
-    spaced(&input[at(first)..], at(1) - at(0), buffer)
+    let (values, step) = (&input[at(first)..], at(1) - at(0));
+    if entry.clip.is_empty() {
+        return spaced(values, step, buffer);
+    }
+    let (entry, unclipped) = (entry.clone(), &mut [0.0; CHUNK][..buffer.len()]);
+    let values = spaced(values, step, unclipped);
+    buffer.iter_mut().zip(values).for_each(|(to, &value)| *to = entry.clipped(channel, value));
+    buffer
 }
 
-/// The patch's exponent.
-pub(super) fn exponent<S: Simd>(
+/// Shows `visit` the entry values `t` of these `pixels`, in any order.
+#[inline(always)]
+fn scan(entry: &Entry, input: &[f32], pixels: Range<usize>, mut visit: impl FnMut(f32)) {
+    let mut buffer = [0.0; CHUNK];
+    for first in pixels.clone().step_by(CHUNK) {
+        let buffer = &mut buffer[..CHUNK.min(pixels.end - first)];
+        for c in 0..entry.offset.len() {
+            let scaling = entry.channel(c);
+            for &value in channel(entry, input, (first, c), buffer) {
+                visit(scaling.apply(value));
+            }
+        }
+    }
+}
+
+/// What decides the patch's passes.
+pub(super) fn survey<S: Simd>(
     simd: S,
-    entry: &Entry,
+    network: &Network,
     input: &[f32],
     threads: &dyn Threads,
-) -> u32 {
+) -> Survey {
+    let (entry, mut survey) = (&network.entry, Survey::default());
     if !entry.exponent {
-        return 0;
+        return survey;
     }
     let pixels = entry.shape.pixels();
     let peak = |part: usize| {
         simd.enabled(
             #[inline(always)]
             || {
-                let (mut peak, mut buffer) = (0, [0.0; CHUNK]);
-                for first in (part * SHARE..pixels.min((part + 1) * SHARE)).step_by(CHUNK) {
-                    let buffer = &mut buffer[..CHUNK.min(pixels - first)];
-                    for c in 0..entry.offset.len() {
-                        let scaling = entry.channel(c);
-                        for &value in channel(entry, input, (first, c), buffer) {
-                            peak = peak.max(magnitude(scaling.apply(value)));
-                        }
-                    }
-                }
+                let (mut peak, part) = (0, part * SHARE..pixels.min((part + 1) * SHARE));
+                scan(entry, input, part, |scaled| peak = peak.max(magnitude(scaled)));
                 peak
             },
         )
     };
-    arithmetic::exponent(share(threads, 0..pixels.div_ceil(SHARE), &peak, u32::max))
+    let peak = share(threads, 0..pixels.div_ceil(SHARE), &peak, u32::max);
+    // With one pass, only the peak matters.
+    if network.version == Version::One || need(peak) <= entry.passes.first.into() {
+        survey.add(f32::from_bits(peak));
+    } else {
+        scan(entry, input, 0..pixels, |scaled| survey.add(scaled));
+    }
+    survey
 }
 
-/// Fills tensor 0, and says whether it is in range.
+/// Fills tensor 0 with saturated values, and returns the largest size among them.
 pub(super) fn enter<S: Simd>(
     simd: S,
     entry: &Entry,
@@ -81,15 +106,15 @@ pub(super) fn enter<S: Simd>(
     input: &[f32],
     tensor: &mut [i16],
     threads: &dyn Threads,
-) -> bool {
+) -> u16 {
     let (channels, pairs) = (entry.offset.len(), entry.shape.paired_channels() / 2);
     let tensor: &mut [u32] =
         bytemuck::cast_slice_mut(&mut tensor[..2 * pairs * entry.shape.pixels()]);
-    share_chunks(threads, tensor, pairs, 0, &|first, tensor| {
+    let job = |first: usize, tensor: &mut [u32]| {
         simd.enabled(
             #[inline(always)]
             || {
-                let (mut good, mut buffer, mut words) = (true, [0.0; CHUNK], [0; CHUNK]);
+                let (mut peak, mut buffer, mut words) = (0, [0.0; CHUNK], [0; CHUNK]);
                 for (chunk, tensor) in tensor.chunks_mut(CHUNK * pairs).enumerate() {
                     let (first, count) = (first + chunk * CHUNK, tensor.len() / pairs);
                     for pair in 0..pairs {
@@ -98,8 +123,9 @@ pub(super) fn enter<S: Simd>(
                             let scaling = entry.channel(c);
                             let values = channel(entry, input, (first, c), &mut buffer[..count]);
                             for (word, &value) in words.iter_mut().zip(values) {
-                                let value = Entry::quantize(scaling.apply(value), exponent);
-                                good &= in_range(value);
+                                let value =
+                                    saturate(Entry::quantize(scaling.apply(value), exponent));
+                                peak = peak.max(u32::from(value.unsigned_abs()));
                                 *word = *word << 16 | u32::from(value as u16);
                             }
                         }
@@ -110,26 +136,52 @@ pub(super) fn enter<S: Simd>(
                         }
                     }
                 }
-                good
+                peak as u16
             },
         )
-    })
+    };
+    share_chunks(threads, (tensor, pairs), SHARE, &job, u16::max)
 }
 
-/// Fills `output` from the last tensor, and says whether it is all finite.
+/// Gives outputs to the places that have none, from a last tensor whose places are `pitch` apart
+/// and may be withheld. Says whether all have them now.
+pub(super) fn overlay(
+    network: &Network,
+    pass: Pass,
+    (tensor, pitch): (&[i16], usize),
+    output: &mut [f32],
+) -> bool {
+    let (exit, shape) = (&network.exit, network.tensor(network.layers.len()));
+    let mut whole = true;
+    for (pixel, place) in tensor.chunks(pitch).take(shape.pixels()).enumerate() {
+        let index = |channel| exit.layout.index(shape, pixel, channel);
+        if !output[index(0)].is_nan() {
+            continue;
+        }
+        let place = &place[..shape.channels.into()];
+        let outputs = place.iter().enumerate().map(|(c, &q)| (c, exit.scaled(c, q, pass.exponent)));
+        if place[0] != MARK && pass.resolves(place) && outputs.clone().all(|y| y.1.is_finite()) {
+            outputs.for_each(|(channel, value)| output[index(channel)] = value);
+        } else {
+            whole = false;
+        }
+    }
+    whole
+}
+
+/// Fills `output` from a last tensor that has no withheld place, and says whether it is all finite.
 pub(super) fn leave<S: Simd>(
     simd: S,
     network: &Network,
     exponent: u32,
-    tensor: &[i16],
+    (tensor, pitch): (&[i16], usize),
     output: &mut [f32],
     threads: &dyn Threads,
 ) -> bool {
-    let (exit, last) = (&network.exit, network.layers.len());
-    let (shape, pitch) = (network.tensor(last), pitch(network, last));
+    let (exit, shape) = (&network.exit, network.tensor(network.layers.len()));
     let channels = usize::from(shape.channels);
     if exit.layout == Layout::ChannelsLast && channels > 1 {
-        return share_chunks(threads, output, channels, 0, &|first, output| {
+        let job = |first: usize, output: &mut [f32]| {
             simd.enabled(
                 #[inline(always)]
                 || {
@@ -149,10 +201,11 @@ pub(super) fn leave<S: Simd>(
                     good
                 },
             )
-        });
+        };
+        return share_chunks(threads, (output, channels), SHARE, &job, bool::min);
     }
     output.chunks_exact_mut(shape.pixels()).enumerate().all(|(channel, plane)| {
-        share_chunks(threads, plane, 1, 0, &|first, plane| {
+        let job = |first: usize, plane: &mut [f32]| {
             let (scaling, values) = (exit.channel(channel), &tensor[first * pitch + channel..]);
             simd.enabled(
                 #[inline(always)]
@@ -166,7 +219,8 @@ pub(super) fn leave<S: Simd>(
                     good
                 },
             )
-        })
+        };
+        share_chunks(threads, (plane, 1), SHARE, &job, bool::min)
     })
 }
 

@@ -1,74 +1,44 @@
-//! Patch models, with output channels across the lanes.
+//! Patch models: one whole layer after another, with output channels across the lanes.
 //!
-//! Tensors are `[row][column][channel]`, with channels made even, so that the columns under a
-//! window are one span of pairs. A convolution reads each of its sources where it lies: nothing is
-//! concatenated, padded or unfolded.
+//! While no value leaves the range, nothing is spent on withheld places. A layer's results are
+//! looked at place by place only once their peak says that some are out of range.
 
-mod conv;
 mod ends;
-mod panels;
-mod tile;
 
-use core::ops::Range;
-
-use super::simd::Simd;
-use crate::arithmetic::{LIMIT, in_range};
+use super::filters::Operands;
+use super::layers::{self, Layers, fuses};
+use super::operators;
+use super::share::{SHARE, share_chunks};
+use super::simd::{SLACK, Simd};
+use super::softmax::softmax;
+use super::tensor::{self, Bound};
+use crate::arithmetic::{MISSING, in_range};
 use crate::batch::Batch;
-use crate::format::{Activation, MAX_LAYERS, Network, Op};
+use crate::format::{Activation, MAX_LAYERS, MAX_SOURCES, Network, Shape, Version};
+use crate::operators::{ACROSS, Site};
 use crate::plan::Plan;
-use crate::{Model, Threads, rows};
-use panels::{Blocking, Panels};
+use crate::{Model, Threads, marks};
 
 /// Values in a cache line; every tensor starts on one.
 const LINE: usize = 32;
-/// The fewest values of a simple pass that are worth handing to another thread.
-const SHARE: usize = 1 << 13;
 
 #[derive(Clone, Debug)]
 pub(super) struct Patches {
     /// In cache lines.
     plan: Plan,
-    /// For each convolution, its blocking and where its packed weights start.
-    layers: [(Blocking, usize); MAX_LAYERS],
-    pub words: usize,
-}
-
-/// The values from one pixel of `tensor` to the next. Nothing reads the last tensor in pairs, so a
-/// convolution spends no lanes on making it even.
-fn pitch(network: &Network, tensor: usize) -> usize {
-    match network.layers.last() {
-        Some(last) if tensor == network.layers.len() && matches!(last.op, Op::Conv(_)) => {
-            last.shape.channels.into()
-        }
-        _ => network.tensor(tensor).paired_channels(),
-    }
+    pub layers: Layers,
 }
 
 impl Patches {
     pub fn new<S: Simd>(model: &Model) -> Self {
         let network = model.network();
-        let values = |tensor| network.tensor(tensor).pixels() * pitch(network, tensor);
-        let plan = Plan::new(network, |tensor| values(tensor).div_ceil(LINE));
-        let (mut layers, mut words) = ([(Blocking::default(), 0); MAX_LAYERS], 0);
-        for (index, layer) in layers.iter_mut().enumerate() {
-            if let Some(panels) = Panels::best::<S>(network, index) {
-                *layer = (panels.blocking, words);
-                words += panels.words();
-            }
-        }
-        Self { plan, layers, words }
+        let values = |shape: Shape| shape.pixels() * shape.paired_channels() + SLACK;
+        let plan = Plan::new(network, |tensor| values(network.tensor(tensor)).div_ceil(LINE));
+        Self { plan, layers: Layers::new::<S>(network) }
     }
 
     pub fn bytes(&self) -> usize {
-        self.plan.length * LINE * size_of::<i16>()
-    }
-
-    pub fn pack<S: Simd>(&self, simd: S, model: &Model, packed: &mut [i32]) {
-        for (index, &(blocking, start)) in self.layers.iter().enumerate() {
-            if let Some(panels) = Panels::new(model.network(), index, blocking) {
-                panels.pack(simd, &mut packed[start..]);
-            }
-        }
+        (self.plan.length * LINE + self.layers.scratch) * size_of::<i16>()
     }
 
     pub fn run<S: Simd>(
@@ -80,110 +50,189 @@ impl Patches {
         arena: &mut [i16],
         threads: &dyn Threads,
     ) -> usize {
-        let (inputs, outputs) = (model.input().values(), model.output().values());
-        let mut missing = 0;
-        for sample in 0..batch.samples {
-            let input = &batch.input[sample * inputs..][..inputs];
-            let output = &mut batch.output[sample * outputs..][..outputs];
-            if !self.sample(simd, model.network(), packed, (input, output), arena, threads) {
-                batch.withhold(sample);
-                missing += 1;
+        let run = Run { simd, patches: self, network: model.network(), packed, threads };
+        let inputs = batch.input.chunks(model.input().values());
+        let samples = inputs.zip(batch.output.chunks_mut(model.output().values()));
+        samples.map(|(input, output)| usize::from(!run.sample(input, output, arena))).sum()
+    }
+}
+
+struct Run<'a, S> {
+    simd: S,
+    patches: &'a Patches,
+    network: &'a Network<'a>,
+    packed: &'a [i32],
+    threads: &'a dyn Threads,
+}
+
+impl<S: Simd> Run<'_, S> {
+    /// Writes the outputs of one patch, and says whether none is withheld.
+    fn sample(&self, input: &[f32], output: &mut [f32], arena: &mut [i16]) -> bool {
+        let Self { simd, network, threads, .. } = *self;
+        let (last, survey) = (network.layers.len(), ends::survey(simd, network, input, threads));
+        let (shape, mut pass, mut first) = (network.tensor(last), survey.first(network), true);
+        let whole = loop {
+            let marked = self.tensors(input, pass.exponent, arena);
+            let pitch =
+                if marked { shape.paired_channels() } else { layers::pitch(network, last - 1) };
+            let tensor = (&*self.patches.plan.split(arena, last, LINE).1, pitch);
+            if first {
+                if !marked && ends::leave(simd, network, pass.exponent, tensor, output, threads) {
+                    break true;
+                }
+                output.fill(MISSING);
+                if network.version == Version::One {
+                    break false;
+                }
             }
+            let whole = ends::overlay(network, pass, tensor, output);
+            match survey.after(network, pass) {
+                Some(next) if !whole => (pass, first) = (next, false),
+                _ => break whole,
+            }
+        };
+        if network.exit.softmax {
+            let steps =
+                [(1, 0), (0, 1)].map(|(pixel, c)| network.exit.layout.index(shape, pixel, c));
+            softmax(simd, output, [shape.pixels(), shape.channels.into()], steps);
         }
-        missing
+        whole
     }
 
-    /// Runs one patch, up to its first value out of range, and says whether it had none.
-    fn sample<S: Simd>(
-        &self,
-        simd: S,
-        network: &Network,
-        packed: &[i32],
-        (input, output): (&[f32], &mut [f32]),
-        arena: &mut [i16],
-        threads: &dyn Threads,
-    ) -> bool {
-        let exponent = ends::exponent(simd, &network.entry, input, threads);
-        let tensor = self.plan.split(arena, 0, LINE).1;
-        if !ends::enter(simd, &network.entry, exponent, input, tensor, threads) {
-            return false;
+    /// Makes every tensor, and says whether the last has a withheld place; its channels are then
+    /// paired. Version 1 stops at the first tensor that has one.
+    fn tensors(&self, input: &[f32], exponent: u32, arena: &mut [i16]) -> bool {
+        let (network, plan) = (self.network, &self.patches.plan);
+        let (arena, scratch) = arena.split_at_mut(plan.length * LINE);
+        let (tensor, shape) = (plan.split(arena, 0, LINE).1, network.tensor(0));
+        let peak = ends::enter(self.simd, &network.entry, exponent, input, tensor, self.threads);
+        let mut bounds = [Bound { peak, marked: false }; MAX_LAYERS + 1];
+        if !in_range(peak.into()) {
+            bounds[0] = self.finish(Activation::Linear, (shape, shape.paired_channels()), tensor);
         }
-        // For each tensor, a size that no value exceeds.
-        let mut peaks = [LIMIT as u16; MAX_LAYERS + 1];
-        for (index, (layer, &(blocking, start))) in
-            network.layers.iter().zip(&self.layers).enumerate()
-        {
-            let (sources, tensor) = self.plan.split(arena, index + 1, LINE);
-            let mut peak = layer.sources.iter().fold(0, |peak, &n| peaks[usize::from(n)].max(peak));
-            let good = if let Some(panels) = Panels::new(network, index, blocking) {
-                let (patch, packed) = (conv::Patch { exponent, peak }, &packed[start..]);
-                peak = conv::run(simd, &panels, packed, patch, &sources, tensor, threads);
-                in_range(peak.into())
-            } else {
-                let (size, shape, site) = (network.source(layer), layer.shape, network.site(layer));
-                let from = usize::from(size.width) * size.paired_channels();
-                let to = usize::from(shape.width) * shape.paired_channels();
-                let source =
-                    |n: usize, row: usize| &sources.get(layer.sources[n])[row * from..][..from];
-                let tensor = &mut tensor[..to * usize::from(shape.height)];
-                share_chunks(threads, tensor, to, 0, &|first, tensor| {
-                    simd.enabled(
-                        #[inline(always)]
-                        || {
-                            let mut good = true;
-                            for (output, row) in tensor.chunks_exact_mut(to).zip(first..) {
-                                good &= rows::fill(&site, row, exponent, source, output);
-                            }
-                            good
-                        },
-                    )
-                })
+        for (index, layer) in network.layers.iter().enumerate() {
+            if bounds[index].marked && network.version == Version::One {
+                return true;
+            }
+            let (tensors, output) = plan.split(arena, index + 1, LINE);
+            let (mut sources, mut before) = ([&[][..]; MAX_SOURCES], Bound::default());
+            for (source, &tensor) in sources.iter_mut().zip(&layer.sources) {
+                (*source, before) = (tensors.get(tensor), before.join(bounds[usize::from(tensor)]));
+            }
+            let step = Step { index, site: network.site(layer), sources, before, exponent };
+            let mut bound = self.layer(&step, output, scratch);
+            if before.marked || bound.marked {
+                bound.marked |= !self.spread(&step, output);
+                if !bound.marked {
+                    respace(
+                        output,
+                        layer.shape,
+                        layer.shape.paired_channels(),
+                        layers::pitch(network, index),
+                    );
+                }
+            }
+            bounds[index + 1] = bound;
+        }
+        bounds[network.layers.len()].marked
+    }
+
+    /// Makes one layer's tensor, and marks the places whose own results are out of range.
+    fn layer(&self, step: &Step, output: &mut [i16], scratch: &mut [i16]) -> Bound {
+        let (simd, layer, pitch) =
+            (self.simd, step.site.layer, layers::pitch(self.network, step.index));
+        let (shape, activation) = (layer.shape, layer.activation);
+        let Some(filter) = layers::filter(self.network, step.index) else {
+            let unchanged = activation == Activation::Linear && layer.op.traits().keeps_peak;
+            let job = |first: usize, rows: &mut [i16]| {
+                operators::results(simd, &step.site, &step.sources, first, rows);
+                match unchanged {
+                    true => Bound { peak: step.before.peak, marked: false },
+                    false => tensor::finish(simd, activation, (shape, pitch), rows),
+                }
             };
-            if !good {
-                return false;
-            }
-            if layer.activation != Activation::Tanh && !matches!(layer.op, Op::Add { .. }) {
-                peaks[index + 1] = peak;
+            let rows = (&mut output[..shape.pixels() * pitch], usize::from(shape.width) * pitch);
+            return share_chunks(self.threads, rows, SHARE, &job, Bound::join);
+        };
+        let mut run = |activation| {
+            let operands = Operands {
+                sources: &step.sources[..layer.sources.len()],
+                source_size: step.site.sources[0].size().map(usize::from),
+                output_size: shape.size().map(usize::from),
+                pad: layer.op.window().map_or(0, |(window, _)| window.pad[ACROSS].into()),
+                exponent: step.exponent,
+                peak: step.before.peak,
+                activation,
+            };
+            let prepared = self.patches.layers.prepared(step.index, self.packed);
+            filter.run(simd, prepared, operands, output, scratch, self.threads)
+        };
+        if fuses(activation, step.before.marked) {
+            let checked = run(activation);
+            if in_range(checked.into()) {
+                let peak = match activation {
+                    Activation::Linear | Activation::LeakyRelu(_) | Activation::Prelu(_) => checked,
+                    Activation::Clip { low, high } => low.unsigned_abs().max(high.unsigned_abs()),
+                    Activation::Tanh | Activation::Table(_) => i16::MAX as u16,
+                };
+                return Bound { peak, marked: false };
             }
         }
-        let tensor = self.plan.split(arena, network.layers.len(), LINE).1;
-        ends::leave(simd, network, exponent, tensor, output, threads)
+        run(Activation::Linear);
+        self.finish(activation, (shape, pitch), output)
+    }
+
+    /// [`tensor::finish`] on all threads.
+    fn finish(
+        &self,
+        activation: Activation,
+        (shape, pitch): (Shape, usize),
+        results: &mut [i16],
+    ) -> Bound {
+        let job =
+            |_, places: &mut [i16]| tensor::finish(self.simd, activation, (shape, pitch), places);
+        let places = (&mut results[..shape.pixels() * pitch], pitch);
+        share_chunks(self.threads, places, SHARE, &job, Bound::join)
+    }
+
+    /// Pairs the channels of a layer's tensor, marks the places that read a withheld one, and says
+    /// whether there was none.
+    fn spread(&self, step: &Step, output: &mut [i16]) -> bool {
+        let shape = step.site.layer.shape;
+        respace(output, shape, layers::pitch(self.network, step.index), shape.paired_channels());
+        let row_values = |shape: Shape| usize::from(shape.width) * shape.paired_channels();
+        let source = |source: usize, row: usize| {
+            let values = row_values(step.site.sources[source]);
+            &step.sources[source][row * values..][..values]
+        };
+        let job = |first: usize, rows: &mut [i16]| {
+            let rows = rows.chunks_mut(row_values(shape)).zip(first..);
+            rows.fold(true, |clear, (output, row)| {
+                marks::spread(&step.site, row, source, output) & clear
+            })
+        };
+        let rows = (&mut output[..shape.pixels() * shape.paired_channels()], row_values(shape));
+        !step.before.marked || share_chunks(self.threads, rows, SHARE, &job, bool::min)
     }
 }
 
-/// Runs `job` on every item, spread over the threads, and combines the results.
-fn share<T: Send + Default>(
-    threads: &dyn Threads,
-    items: Range<usize>,
-    job: &(dyn Fn(usize) -> T + Sync),
-    combine: fn(T, T) -> T,
-) -> T {
-    if items.len() < 2 || threads.count() < 2 {
-        return items.map(job).reduce(combine).unwrap_or_default();
-    }
-    let (mut a, mut b, middle) = (T::default(), T::default(), items.start + items.len() / 2);
-    threads.join(&mut || a = share(threads, items.start..middle, job, combine), &mut || {
-        b = share(threads, middle..items.end, job, combine)
-    });
-    combine(a, b)
+/// One layer, with its sources.
+struct Step<'a> {
+    index: usize,
+    site: Site<'a>,
+    sources: [&'a [i16]; MAX_SOURCES],
+    /// What is known of them.
+    before: Bound,
+    exponent: u32,
 }
 
-/// Runs `job` on pieces of `values`, each some whole chunks of `size`, with the number of its first
-/// chunk. Says whether every call returned true.
-fn share_chunks<T: Send>(
-    threads: &dyn Threads,
-    values: &mut [T],
-    size: usize,
-    first: usize,
-    job: &(dyn Fn(usize, &mut [T]) -> bool + Sync),
-) -> bool {
-    let half = values.len() / size / 2;
-    if half * size < SHARE || threads.count() < 2 {
-        return job(first, values);
+/// Moves the places of a tensor, which are `from` values apart, `to` values apart.
+fn respace(tensor: &mut [i16], shape: Shape, from: usize, to: usize) {
+    let copy =
+        |place: usize| tensor.copy_within(place * from..place * from + from.min(to), place * to);
+    match from.cmp(&to) {
+        core::cmp::Ordering::Less => (0..shape.pixels()).rev().for_each(copy),
+        core::cmp::Ordering::Equal => {}
+        core::cmp::Ordering::Greater => (0..shape.pixels()).for_each(copy),
     }
-    let ((left, right), mut a, mut b) = (values.split_at_mut(half * size), true, true);
-    threads.join(&mut || a = share_chunks(threads, left, size, first, job), &mut || {
-        b = share_chunks(threads, right, size, first + half, job)
-    });
-    a && b
 }

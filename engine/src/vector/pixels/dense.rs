@@ -1,11 +1,11 @@
 //! One layer of a per-pixel model on a block.
 
-use super::{Notes, Strip, places};
+use super::{Notes, Strip, places, pointwise};
 use crate::Model;
 use crate::format::{Activation, Conv, MAX_SOURCES, Numbers, Op};
 use crate::overflow::Run;
 use crate::plan::Sources;
-use crate::vector::activation::{Shift, activate};
+use crate::vector::activation::{Lookup, Shift, activate};
 use crate::vector::simd::Simd;
 
 /// Output channels in a tile: with a strip's two vectors, twelve sums.
@@ -52,29 +52,41 @@ pub(super) fn layer<S: Simd>(
     }
     let (sources, activation) = (&sources[..layer.sources.len()], layer.activation);
     let channels = usize::from(layer.shape.channels);
-    let Op::Conv(conv) = &layer.op else {
-        return elementwise(simd, &layer.op, activation, sources, channels, peaks, output);
-    };
-    let pairs: usize = sources.iter().map(|source| source.1).sum();
-    let (run, stride) = (model.run_of(index), channels.div_ceil(2));
-    for first in (0..channels).step_by(GROUP) {
-        let width = GROUP.min(channels - first);
-        let packed = &packed[first * (pairs + 1)..][..width * (pairs + 1)];
-        let group = Group { simd, sources, packed, notes, shift: conv.shift, run, activation };
-        let output = &mut output[first / 2..];
-        match width {
-            1 => group.run::<1>(peaks, output, stride),
-            2 => group.run::<2>(peaks, output, stride),
-            3 => group.run::<3>(peaks, output, stride),
-            4 => group.run::<4>(peaks, output, stride),
-            5 => group.run::<5>(peaks, output, stride),
-            _ => group.run::<GROUP>(peaks, output, stride),
+    if let Op::Conv(Conv { shift, .. }) = layer.op {
+        let pairs: usize = sources.iter().map(|source| source.1).sum();
+        let (run, stride) = (model.run_of(index), channels.div_ceil(2));
+        for first in (0..channels).step_by(GROUP) {
+            let width = GROUP.min(channels - first);
+            let packed = &packed[first * (pairs + 1)..][..width * (pairs + 1)];
+            let group = Group { simd, sources, packed, notes, first, shift, run, activation };
+            let output = &mut output[first / 2..];
+            match width {
+                1 => group.run::<1>(peaks, output, stride),
+                2 => group.run::<2>(peaks, output, stride),
+                3 => group.run::<3>(peaks, output, stride),
+                4 => group.run::<4>(peaks, output, stride),
+                5 => group.run::<5>(peaks, output, stride),
+                _ => group.run::<GROUP>(peaks, output, stride),
+            }
         }
+    } else {
+        pointwise::run(simd, &network.site(layer), sources, peaks, output);
+    }
+    if let Activation::Table(table) = activation {
+        simd.enabled(
+            #[inline(always)]
+            move || {
+                let lookup = Lookup::new(simd, table);
+                for strip in output {
+                    *strip = lookup.apply(*strip);
+                }
+            },
+        );
     }
 }
 
 /// A source's block, and its pairs in each strip.
-type Source<'a, S> = (&'a [Strip<S>], usize);
+pub(super) type Source<'a, S> = (&'a [Strip<S>], usize);
 
 /// Up to [`GROUP`] output channels of a dense layer.
 #[derive(Clone, Copy)]
@@ -83,6 +95,8 @@ struct Group<'a, S: Simd> {
     sources: &'a [Source<'a, S>],
     packed: &'a [i32],
     notes: Notes<'a, S>,
+    /// Its first channel.
+    first: usize,
     shift: u8,
     run: Run,
     activation: Activation<'a>,
@@ -107,7 +121,13 @@ impl<S: Simd> Group<'_, S> {
                             if strip + 1 < strips {
                                 next = sums.of(strip + 1);
                             }
-                            finish::<S, N>(self.simd, results, $activation, peak, output);
+                            finish::<S, N>(
+                                self.simd,
+                                results,
+                                ($activation, self.first),
+                                peak,
+                                output,
+                            );
                         }
                     },
                 )
@@ -117,12 +137,10 @@ impl<S: Simd> Group<'_, S> {
             (Run::Whole, 1, Activation::Tanh) => {
                 strips!(Activation::Tanh, Whole::<S, N>::new(self))
             }
-            (Run::Whole, 1, Activation::Linear) => {
-                strips!(Activation::Linear, Whole::<S, N>::new(self))
-            }
             (Run::Whole, 1, Activation::LeakyRelu(slope)) => {
                 strips!(Activation::LeakyRelu(slope), Whole::<S, N>::new(self))
             }
+            (Run::Whole, 1, _) => strips!(self.activation, Whole::<S, N>::new(self)),
             _ => strips!(self.activation, InRuns(self)),
         }
     }
@@ -248,69 +266,27 @@ fn accumulate<S: Simd, const N: usize>(
     }
 }
 
-/// Activates `N` narrowed channels and stores them in pairs.
+/// Activates `N` narrowed channels, from number `first`, and stores them in pairs.
 #[inline(always)]
 pub(super) fn finish<S: Simd, const N: usize>(
     simd: S,
     results: [S::V; N],
-    activation: Activation,
+    (activation, first): (Activation, usize),
     peak: &mut S::V,
     output: &mut [Strip<S>],
 ) {
-    let (results, output) =
-        (activate(simd, activation, results, peak), &mut output[..N.div_ceil(2)]);
+    let slopes =
+        if let Activation::Prelu(slopes) = activation { slopes } else { Numbers::default() };
+    let results = activate(
+        simd,
+        activation,
+        results,
+        #[inline(always)]
+        |n| simd.splat_halves(slopes.at(first + n)),
+        peak,
+    );
+    let output = &mut output[..N.div_ceil(2)];
     for pair in 0..N.div_ceil(2) {
         output[pair] = simd.pair(results[2 * pair], results[(2 * pair + 1).min(N - 1)]);
     }
-}
-
-/// A sum of two tensors, or an activation alone, which is a sum with weights 1 and 0.
-fn elementwise<S: Simd>(
-    simd: S,
-    op: &Op,
-    activation: Activation,
-    sources: &[Source<S>],
-    channels: usize,
-    peaks: &mut [S::V],
-    output: &mut [Strip<S>],
-) {
-    simd.enabled(
-        #[inline(always)]
-        move || {
-            let (first, second) = (sources[0].0, sources[sources.len() - 1].0);
-            let (weights, shift) = match op {
-                Op::Add { weights, shift } => (Some(*weights), *shift),
-                _ => (None, 0),
-            };
-            let (shift, pairs) = (Shift::new(simd, shift), channels.div_ceil(2));
-            for channel in (0..channels).step_by(2) {
-                // Lanes that pick one channel of a pair from each source; zeros past the last.
-                let mut picks = [[simd.splat(0); 2]; 2];
-                for half in 0..2.min(channels - channel) {
-                    for source in 0..2 {
-                        let weight = match weights {
-                            Some(weights) => weights.at(2 * (channel + half) + source),
-                            None => [1, 0][source],
-                        };
-                        picks[half][source] = simd.splat(i32::from(weight as u16) << (16 * half));
-                    }
-                }
-                for (strip, peak) in peaks.iter_mut().enumerate() {
-                    let at = strip * pairs + channel / 2;
-                    let mut results = [simd.splat(0); 2];
-                    for half in 0..2 {
-                        let mut sides = [simd.splat(0); 2];
-                        for side in 0..2 {
-                            let sum = simd.start(shift.rounded(simd.splat(0)));
-                            let sum = simd.dot(sum, first[at][side], picks[half][0]);
-                            let sum = simd.dot(sum, second[at][side], picks[half][1]);
-                            sides[side] = shift.high(simd.total(sum));
-                        }
-                        results[half] = simd.narrow(sides[0], sides[1]);
-                    }
-                    finish(simd, results, activation, peak, &mut output[at..]);
-                }
-            }
-        },
-    );
 }

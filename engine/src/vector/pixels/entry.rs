@@ -16,10 +16,11 @@ pub(super) struct Block<'a, S: Simd> {
     pub tensor: &'a mut [Strip<S>],
 }
 
-/// The input channels that stay as floats, because something needs all of a pixel's at once.
+/// The input channels that stay as floats: to be clipped, or because something needs all of a
+/// pixel's at once.
 pub(super) fn kept(network: &Network) -> usize {
     let Network { entry, exit, .. } = network;
-    if entry.mix || entry.exponent || !exit.bypass.is_empty() {
+    if entry.mix || entry.exponent || !entry.clip.is_empty() || !exit.bypass.is_empty() {
         entry.shape.channels.into()
     } else {
         0
@@ -49,8 +50,26 @@ pub(super) fn run<S: Simd>(
             channel,
             block.inputs
         ));
+        if !entry.clip.is_empty() {
+            clip(simd, entry, block.inputs);
+        }
         from_kept(simd, entry, block, scratch);
     }
+}
+
+fn clip<S: Simd>(simd: S, entry: &Entry, inputs: &mut [Strip<S>]) {
+    simd.enabled(
+        #[inline(always)]
+        move || {
+            let entry = entry.clone();
+            for (strip, channel) in inputs.iter_mut().zip((0..entry.shape.channels.into()).cycle())
+            {
+                for value in bytemuck::cast_slice_mut(strip) {
+                    *value = entry.clipped(channel, *value);
+                }
+            }
+        },
+    );
 }
 
 /// Reads, scales and rounds `N` channels from number `channel`.
@@ -172,7 +191,7 @@ fn quantize<S: Simd, const N: usize>(
     for n in 0..N {
         narrowed[n] = simd.narrow(simd.round(values[n][0]), simd.round(values[n][1]));
     }
-    finish(simd, narrowed, Activation::Linear, peak, tensor);
+    finish(simd, narrowed, (Activation::Linear, 0), peak, tensor);
 }
 
 /// [`arithmetic::exponent`](crate::arithmetic::exponent) of each pixel's largest value.

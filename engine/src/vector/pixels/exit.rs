@@ -9,6 +9,7 @@ use crate::arithmetic::{LIMIT, MISSING};
 use crate::format::{Exit, Network};
 use crate::vector::activation::saturated;
 use crate::vector::simd::Simd;
+use crate::vector::softmax::softmax;
 
 /// What the exit reads.
 pub(super) struct Block<'a, S: Simd> {
@@ -31,7 +32,13 @@ pub(super) fn run<S: Simd>(
     fours!(output.channels, |channel, N| {
         good &= write::<S, N>(simd, network, output, pixels.start, channel, &mut block)
     });
-    if good { 0 } else { withhold(simd, output, pixels, block.peaks) }
+    let missing = if good { 0 } else { withhold(simd, output, pixels.clone(), block.peaks) };
+    if network.exit.softmax {
+        let (start, steps) =
+            (output.index(pixels.start, 0), [output.index(1, 0), output.index(0, 1)]);
+        softmax(simd, &mut output.values[start..], [pixels.len(), output.channels], steps);
+    }
+    missing
 }
 
 /// Writes `N` channels from number `channel`, saturates the peak of each pixel that is not finite

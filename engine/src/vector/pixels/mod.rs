@@ -9,6 +9,7 @@ mod dense;
 mod entry;
 mod exit;
 mod floats;
+mod pointwise;
 
 use core::ops::Range;
 

@@ -1,0 +1,299 @@
+//! A filter's innermost tile: a few pixels by one or two vectors of outputs, in registers.
+
+use core::hint::black_box;
+
+use super::store::{Lanes, Store};
+use crate::vector::activation::Shift;
+use crate::vector::simd::{Simd, opaque};
+
+/// The way through one source and its part of a panel, for the first output of a rectangle.
+///
+/// Each row of taps is read as `spans` stretches of `span_steps` steps. A step takes the next pair
+/// of channels, or in a filter by channel the next column.
+#[derive(Clone, Copy)]
+pub(super) struct Walk {
+    /// The first pair under the first tap in use.
+    pub values: *const i32,
+    /// Words from one source pixel to the next.
+    pub pitch: usize,
+    /// Words from one column of taps to the next.
+    pub column_words: usize,
+    /// Words from one row of taps to the next.
+    pub row_words: usize,
+    /// The panel's step for that first pair.
+    pub first_step: usize,
+    /// The panel's steps from one row of taps to the next.
+    pub row_steps: usize,
+    pub spans: usize,
+    pub span_steps: usize,
+}
+
+/// One panel over a rectangle of outputs that all use the same taps of it.
+pub(super) struct Tile<'a, S: Simd> {
+    pub simd: S,
+    pub walks: &'a [Walk],
+    /// The rows of taps in use.
+    pub tap_rows: usize,
+    /// Source pixels from one output to the next, down and across.
+    pub source_steps: [usize; 2],
+    pub output: *mut i16,
+    /// Values from one output to the next, down and across.
+    pub output_steps: [usize; 2],
+    pub bias: &'a [S::V],
+    /// `[step][vector]`.
+    pub weights: &'a [S::V],
+    /// Steps of the panel between carries, if it needs any.
+    pub run: Option<usize>,
+    pub shift: u8,
+    pub exponent: u32,
+    pub store: Store<'a, S>,
+}
+
+/// The next output of a rectangle, row after row, as distances from its first.
+#[derive(Clone, Copy)]
+struct Cursor {
+    pixel: usize,
+    value: usize,
+    column: usize,
+    columns: usize,
+}
+
+/// The distances of a tile's source pixels and output values from those of its first output.
+struct Distances<const P: usize> {
+    pixels: [usize; P],
+    values: [usize; P],
+}
+
+impl<S: Simd> Tile<'_, S> {
+    /// Computes a rectangle of this size, and keeps the largest size of its results in `peak`.
+    ///
+    /// # Safety
+    /// For each of its outputs, the walks must stay inside the sources, with their slack, and the
+    /// panel, and the store's values must be writable by this thread alone.
+    pub unsafe fn cover(&self, lanes: Lanes, rows: usize, columns: usize, peak: &mut S::V) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match lanes {
+                Lanes::One => self.cover_with::<1, false>(rows, columns, peak),
+                Lanes::Two => self.cover_with::<2, false>(rows, columns, peak),
+                Lanes::EvenAndOdd => self.cover_with::<2, true>(rows, columns, peak),
+            }
+        }
+    }
+
+    /// A step multiplies `V` vectors of weights by one pair of values, or `BY_CHANNEL` by a vector.
+    unsafe fn cover_with<const V: usize, const BY_CHANNEL: bool>(
+        &self,
+        rows: usize,
+        columns: usize,
+        peak: &mut S::V,
+    ) {
+        let at = &mut Cursor { pixel: 0, value: 0, column: 0, columns };
+        let (mut whole, mut rest) = (rows * columns / S::TILE, rows * columns % S::TILE);
+        // One or two pixels cannot hide the loads of the weights: share them with a full tile.
+        if whole > 0 && (1..3).contains(&rest) {
+            (whole, rest) = (whole - 1, rest + S::TILE);
+        }
+        // SAFETY: the tiles add up to the rectangle.
+        unsafe {
+            match S::TILE {
+                _ if whole == 0 => {}
+                8 => self.tiles::<8, V, BY_CHANNEL>(at, whole, peak),
+                _ => self.tiles::<6, V, BY_CHANNEL>(at, whole, peak),
+            }
+            while rest > 0 {
+                let pixels = if rest > 6 { rest.div_ceil(2) } else { rest };
+                match pixels {
+                    1 => self.tiles::<1, V, BY_CHANNEL>(at, 1, peak),
+                    2 => self.tiles::<2, V, BY_CHANNEL>(at, 1, peak),
+                    3 => self.tiles::<3, V, BY_CHANNEL>(at, 1, peak),
+                    4 => self.tiles::<4, V, BY_CHANNEL>(at, 1, peak),
+                    5 => self.tiles::<5, V, BY_CHANNEL>(at, 1, peak),
+                    _ => self.tiles::<6, V, BY_CHANNEL>(at, 1, peak),
+                }
+                rest -= pixels;
+            }
+        }
+    }
+
+    /// Moves `at` past the next `P` outputs, and gives their distances.
+    #[inline(always)]
+    fn advance<const P: usize>(&self, at: &mut Cursor) -> Distances<P> {
+        let ([down, across], [row, step]) = (self.source_steps, self.output_steps);
+        let (first, mut distances) = (*at, Distances { pixels: [0; P], values: [0; P] });
+        for p in 0..P {
+            // Where windows lie in the padding, a row can start before the last one ended.
+            distances.pixels[p] = at.pixel.wrapping_sub(first.pixel);
+            distances.values[p] = at.value - first.value;
+            (at.pixel, at.value, at.column) = (at.pixel + across, at.value + step, at.column + 1);
+            if at.column == at.columns {
+                at.pixel = at.pixel + down - at.columns * across;
+                at.value = at.value + row - at.columns * step;
+                at.column = 0;
+            }
+        }
+        distances
+    }
+
+    /// Computes the next `count` tiles of `P` outputs, which must lie in the rectangle.
+    unsafe fn tiles<const P: usize, const V: usize, const BY_CHANNEL: bool>(
+        &self,
+        cursor: &mut Cursor,
+        count: usize,
+        peak: &mut S::V,
+    ) {
+        let simd = self.simd;
+        let lanes = match V {
+            _ if BY_CHANNEL => Lanes::EvenAndOdd,
+            1 => Lanes::One,
+            _ => Lanes::Two,
+        };
+        simd.enabled(
+            #[inline(always)]
+            move || {
+                let shift = Shift::new(simd, self.shift);
+                let (mut bias_low, mut bias_high) = ([simd.splat(0); V], [simd.splat(0); V]);
+                for v in 0..V {
+                    let bias = simd.shift_right(self.bias[v], simd.splat(self.exponent as i32));
+                    (bias_low[v], bias_high[v]) =
+                        (shift.rounded(shift.low(bias)), shift.high(bias));
+                }
+                let endless = &mut Cursor { pixel: 0, value: 0, column: 0, columns: usize::MAX };
+                let (in_a_row, mut high) = (self.advance::<P>(endless), [bias_high; P]);
+                // In memory, these leave the registers to the innermost loop.
+                let (bias_low, high) = (black_box(&bias_low), black_box(&mut high));
+                for _ in 0..count {
+                    let (first, turning);
+                    first = *cursor;
+                    let distances = black_box(if first.column + P < first.columns {
+                        cursor.pixel += P * self.source_steps[1];
+                        cursor.value += P * self.output_steps[1];
+                        cursor.column += P;
+                        &in_a_row
+                    } else {
+                        turning = self.advance::<P>(cursor);
+                        &turning
+                    });
+                    let pixels = (first.pixel, &distances.pixels);
+                    // SAFETY: these outputs lie in the rectangle that `cover` was promised.
+                    let sums = unsafe { self.sum::<P, V, BY_CHANNEL>(bias_low, pixels, high) };
+                    let mut results = [simd.splat(0); P];
+                    for p in 0..P {
+                        let result = |v: usize| (sums[p][v], high[p][v]);
+                        let ((a, a_high), (b, b_high)) = (result(0), result(V - 1));
+                        let (a, b) = (shift.result(a, a_high), shift.result(b, b_high));
+                        results[p] = lanes.narrow(simd, a, b);
+                    }
+                    let outputs = (self.output.wrapping_add(first.value), &distances.values);
+                    // SAFETY: likewise.
+                    unsafe { self.store.write(simd, results, outputs, peak) };
+                    if self.run.is_some() {
+                        *high = [bias_high; P];
+                    }
+                }
+            },
+        )
+    }
+
+    /// What is left of the sums of `P` outputs after any carries into `high`.
+    #[inline(always)]
+    unsafe fn sum<const P: usize, const V: usize, const BY_CHANNEL: bool>(
+        &self,
+        start: &[S::V; V],
+        (first, distances): (usize, &[usize; P]),
+        high: &mut [[S::V; V]; P],
+    ) -> [[S::Sum; V]; P] {
+        let simd = self.simd;
+        let mut sums = [[simd.start(start[0]); V]; P];
+        for p in 0..P {
+            for v in 0..V {
+                sums[p][v] = simd.start(start[v]);
+            }
+        }
+        let panel = self.weights.as_ptr().cast::<[S::V; V]>();
+        // Runs are counted in the panel's steps: taps that are skipped only make a run safer.
+        let run = self.run.unwrap_or(self.weights.len());
+        let mut carry_at = panel.wrapping_add(self.walks[0].first_step + run);
+        for walk in self.walks {
+            let mut offsets = [0; P];
+            for p in 1..P {
+                offsets[p] = distances[p].wrapping_mul(walk.pitch);
+            }
+            let stride = if BY_CHANNEL { walk.column_words } else { 1 };
+            let mut row = walk.values.wrapping_add(first * walk.pitch);
+            let mut row_step = panel.wrapping_add(walk.first_step);
+            for _ in 0..self.tap_rows {
+                let (mut span, mut step, mut spans) = (row, row_step, walk.spans);
+                loop {
+                    let (mut values, end) = (span, step.wrapping_add(walk.span_steps));
+                    loop {
+                        if step >= carry_at {
+                            let shift = Shift::new(simd, self.shift);
+                            for p in 0..P {
+                                for v in 0..V {
+                                    shift.carry(&mut sums[p][v], &mut high[p][v]);
+                                }
+                            }
+                            carry_at = step.wrapping_add(run);
+                        }
+                        let stop = end.min(carry_at);
+                        loop {
+                            debug_assert!(self.weights.as_ptr_range().contains(&step.cast()));
+                            // SAFETY: the taps in use, never none in a row, lie in the panel and
+                            // the sources.
+                            unsafe {
+                                multiply::<S, P, V, BY_CHANNEL>(
+                                    simd, &mut sums, step, values, &offsets,
+                                )
+                            };
+                            (values, step) =
+                                (opaque(values.wrapping_add(stride)), step.wrapping_add(1));
+                            if step == stop {
+                                break;
+                            }
+                        }
+                        if step == end {
+                            break;
+                        }
+                    }
+                    (span, spans) = (span.wrapping_add(walk.column_words), spans - 1);
+                    if spans == 0 {
+                        break;
+                    }
+                }
+                row = row.wrapping_add(walk.row_words);
+                row_step = row_step.wrapping_add(walk.row_steps);
+            }
+        }
+        sums
+    }
+}
+
+/// One step: adds to each pixel's sums the `weights` times what lies `offsets[p]` words from
+/// `values`, which is one pair for all lanes or, `BY_CHANNEL`, a pair for each.
+///
+/// # Safety
+/// All of those must be readable, and the weights aligned.
+#[inline(always)]
+pub(super) unsafe fn multiply<S: Simd, const P: usize, const V: usize, const BY_CHANNEL: bool>(
+    simd: S,
+    sums: &mut [[S::Sum; V]; P],
+    weights: *const [S::V; V],
+    values: *const i32,
+    offsets: &[usize; P],
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let weights = weights.read();
+        for p in 0..P {
+            let value = values.wrapping_add(offsets[p]);
+            let value = match BY_CHANNEL {
+                true => value.cast::<S::V>().read_unaligned(),
+                false => simd.splat(value.read_unaligned()),
+            };
+            for v in 0..V {
+                sums[p][v] = simd.dot(sums[p][v], weights[v], value);
+            }
+        }
+    }
+}

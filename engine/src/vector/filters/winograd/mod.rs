@@ -1,0 +1,247 @@
+//! Winograd's F(2×2, 3×3) in exact integers: 16 products for the 36 of four neighbouring outputs.
+//!
+//! For a 4×4 *block* of inputs `d` and a 3×3 kernel `g`, four times the block's 2×2 sums are
+//!
+//! ```text
+//! Aᵀ·M·A,   M = Σ over channels of (G·g·Gᵀ) ⊙ (Bᵀ·d·B)
+//!
+//!      ⎡1  0 −1  0⎤        ⎡1  0  0⎤
+//! Bᵀ = ⎢0  1  1  0⎥    G = ⎢1  1  1⎥    Aᵀ = ⎡2  1  1  0⎤
+//!      ⎢0 −1  1  0⎥        ⎢1 −1  1⎥         ⎣0  1 −1 −2⎦
+//!      ⎣0  1  0 −1⎦        ⎣0  0  1⎦
+//! ```
+//!
+//! Nothing is rounded on the way, so the bits are those of the direct sum. Three things can
+//! overflow, and each is excluded:
+//!
+//! - `Bᵀ·d·B` is computed with saturation. Where it saturates, those rows are summed directly.
+//! - A transformed weight that needs more than 16 bits is split over several steps.
+//! - Each of the 16 *elements* of `M` is summed in *chunks* of steps that provably fit 32 bits. They
+//!   are added up twice: modulo 2³², and without their low bits. The two together give the exact sum.
+
+mod run;
+
+use core::marker::PhantomData;
+
+use super::panels::{STEP_COST, pair_sizes};
+use super::store::Lanes;
+use super::{Connection, Filter};
+use crate::geometry::Axis;
+use crate::vector::simd::{MAX_LANES, Simd};
+
+const ELEMENTS: usize = 16;
+/// The most pairs of channels. With no more, the dropped low bits of all chunks fit 32 bits.
+const MAX_PAIRS: usize = 400;
+/// Chunks are planned for transformed inputs of up to 1, 2, … [`LEVELS`] times this size.
+const LEVEL: usize = 4096;
+const LEVELS: usize = 8;
+/// The most threads that can share a layer; each has its own part of the scratch.
+const SLOTS: usize = 16;
+/// Weights of more words than this leave the second-level cache between uses.
+const CACHED_WORDS: usize = 48 << 10;
+
+/// Steps of one element that are summed in 32 bits. Their weights follow those of the last chunk.
+#[derive(Clone, Copy)]
+struct Chunk {
+    element: u8,
+    /// Whether the element has no earlier chunk.
+    first: bool,
+    /// The pair of channels of the first step; each later step takes the next.
+    pair: u16,
+    steps: u16,
+}
+
+impl Chunk {
+    fn word(self) -> i32 {
+        let Self { element, first, pair, steps } = self;
+        i32::from(element) << 24 | i32::from(first) << 20 | i32::from(pair) << 10 | i32::from(steps)
+    }
+
+    #[inline(always)]
+    fn from_word(word: i32) -> Self {
+        let (pair, steps) = ((word >> 10 & 0x3ff) as u16, (word & 0x3ff) as u16);
+        Self { element: (word >> 24 & 0xf) as u8, first: word >> 20 & 1 == 1, pair, steps }
+    }
+}
+
+/// A filter that suits the algorithm.
+///
+/// Packed, it is a cache line whose first word says whether the weights found room, and then for
+/// each bundle of output channels: its biases, `[step][lane]`, and for each level the number of
+/// chunks and their words.
+pub(super) struct Winograd<'a, S> {
+    filter: &'a Filter<'a>,
+    /// Pairs of channels, over all sources.
+    pairs: usize,
+    simd: PhantomData<S>,
+}
+
+/// The blocks along an axis of this many outputs. One block's outputs lie a dilation apart.
+fn blocks(axis: Axis, outputs: usize) -> usize {
+    let dilation = axis.dilation as usize;
+    outputs / (2 * dilation) * dilation + dilation.min(outputs % (2 * dilation))
+}
+
+impl<'a, S: Simd> Winograd<'a, S> {
+    pub fn new(filter: &'a Filter) -> Option<Self> {
+        let suits = |axis: Axis| (axis.kernel, axis.stride, axis.transposed) == (3, 1, false);
+        let (dense, pairs) = (filter.connection == Connection::Grouped(1), filter.pairs());
+        (dense
+            && !filter.stream
+            && suits(filter.down)
+            && suits(filter.across)
+            && pairs <= MAX_PAIRS)
+            .then_some(Self { filter, pairs, simd: PhantomData })
+    }
+
+    /// As for [`Panels::best`](super::panels::Panels::best).
+    pub fn cost(&self) -> usize {
+        let Filter { down, across, size, pitch, sources, .. } = self.filter;
+        let blocks = (blocks(*down, size[0]) * blocks(*across, size[1])).next_multiple_of(S::TILE);
+        let inputs: usize = sources.iter().map(|pairs| pairs.div_ceil(S::LANES)).sum();
+        // In steps: chunks add an eighth, and each transform of a vector costs a few dozen.
+        let output = ELEMENTS * self.pairs * 9 / 8 + 70;
+        blocks * (pitch.div_ceil(S::LANES) * output + inputs * 50) * STEP_COST
+    }
+
+    fn bundles(&self) -> usize {
+        self.filter.pitch.div_ceil(2 * S::LANES)
+    }
+
+    /// The values of a place that a bundle fills, and their lanes.
+    fn bundle(&self, bundle: usize) -> (core::ops::Range<usize>, Lanes) {
+        let values = bundle * 2 * S::LANES..self.filter.pitch.min((bundle + 1) * 2 * S::LANES);
+        let lanes = Lanes::holding::<S>(values.len());
+        (values, lanes)
+    }
+
+    /// The steps that a bundle has room for, those of split weights included.
+    fn most_steps(&self) -> usize {
+        (ELEMENTS + 2) * self.pairs + ELEMENTS
+    }
+
+    /// The words of a bundle's biases and weights.
+    fn weight_words(&self) -> usize {
+        (1 + self.most_steps()) * 2 * S::LANES
+    }
+
+    fn bundle_words(&self) -> usize {
+        (self.weight_words() + LEVELS * (1 + self.most_steps())).next_multiple_of(MAX_LANES)
+    }
+
+    /// The packed size, a whole number of cache lines.
+    pub fn words(&self) -> usize {
+        MAX_LANES + self.bundles() * self.bundle_words()
+    }
+
+    pub fn pack(&self, simd: S, packed: &mut [i32]) {
+        let (header, bundles) = packed[..self.words()].split_at_mut(MAX_LANES);
+        let mut bundles = bundles.chunks_mut(self.bundle_words()).enumerate();
+        let fits = bundles.all(|(bundle, words)| {
+            simd.enabled(
+                #[inline(always)]
+                || self.pack_bundle(bundle, words).is_some(),
+            )
+        });
+        header[0] = fits.into();
+    }
+
+    /// `None` if too many weights have to be split.
+    #[inline(always)]
+    fn pack_bundle(&self, bundle: usize, words: &mut [i32]) -> Option<()> {
+        let ((values, lanes), filter) = (self.bundle(bundle), self.filter);
+        let width = lanes.vectors() * S::LANES;
+        words.fill(0);
+        let (weights, lists) = words.split_at_mut(self.weight_words());
+        let (bias, weights) = weights[..(1 + self.most_steps()) * width].split_at_mut(width);
+        // The steps that hold the rest of split weights come last.
+        let (regular, spare) = weights.split_at_mut(ELEMENTS * self.pairs * width);
+        let mut spare = spare.chunks_mut(width);
+        let mut rests = heapless::Vec::<Chunk, { 2 * MAX_PAIRS + ELEMENTS }>::new();
+        let channels = values.start..values.end.min(filter.channels);
+        for (index, channel) in channels.clone().enumerate() {
+            bias[lanes.of_value::<S>(index)] = filter.bias.at(channel);
+        }
+        for pair in 0..self.pairs {
+            // `[element][lane][half]`.
+            let mut left = [[[0; 2]; 2 * MAX_LANES]; ELEMENTS];
+            for (index, channel) in channels.clone().enumerate() {
+                for half in 0..2 {
+                    let weight = |tap| {
+                        filter.weights.at(2 * ((9 * channel + tap) * self.pairs + pair) + half)
+                    };
+                    for (left, value) in left.iter_mut().zip(transformed(weight)) {
+                        left[lanes.of_value::<S>(index)][half] = value;
+                    }
+                }
+            }
+            for (element, left) in left.iter_mut().enumerate() {
+                let mut step = &mut regular[(element * self.pairs + pair) * width..][..width];
+                while !take_halves(left, step) {
+                    let (element, pair) = (element as u8, pair as u16);
+                    rests.push(Chunk { element, first: false, pair, steps: 1 }).ok()?;
+                    step = spare.next()?;
+                }
+            }
+        }
+        for (level, list) in lists.chunks_exact_mut(1 + self.most_steps()).take(LEVELS).enumerate()
+        {
+            let (budget, mut count) = ((i32::MAX as usize / (LEVEL * (level + 1))) as u32, 0);
+            let mut add = |chunk: Chunk| {
+                count += 1;
+                list[count] = chunk.word();
+            };
+            for (element, steps) in regular.chunks(self.pairs * width).enumerate() {
+                plan_chunks(element as u8, steps.chunks(width), budget, &mut add);
+            }
+            rests.iter().copied().for_each(add);
+            list[0] = count as i32;
+        }
+        Some(())
+    }
+}
+
+/// `G·g·Gᵀ`, row after row, for the kernel with this weight at each tap.
+#[inline(always)]
+fn transformed(weight: impl Fn(usize) -> i16) -> [i32; ELEMENTS] {
+    let spread = |[a, b, c]: [i32; 3]| [a, a + b + c, a - b + c, c];
+    let columns = [0, 1, 2].map(|column| spread([0, 3, 6].map(|row| weight(row + column).into())));
+    bytemuck::cast([0, 1, 2, 3].map(|row| spread(columns.map(|column| column[row]))))
+}
+
+/// Moves as much of each weight as a half holds from `left` to `step`. Says whether that was all.
+#[inline(always)]
+fn take_halves(left: &mut [[i32; 2]], step: &mut [i32]) -> bool {
+    let mut done = true;
+    for (word, left) in step.iter_mut().zip(left) {
+        let taken = left.map(|weight| weight.clamp(-32767, 32767));
+        *word = taken[0] & 0xffff | taken[1] << 16;
+        *left = [left[0] - taken[0], left[1] - taken[1]];
+        done &= *left == [0; 2];
+    }
+    done
+}
+
+/// Cuts an element's steps into the fewest chunks in which no lane's `Σ|w|` passes `budget`.
+#[inline(always)]
+fn plan_chunks<'a>(
+    element: u8,
+    steps: impl Iterator<Item = &'a [i32]>,
+    budget: u32,
+    add: &mut impl FnMut(Chunk),
+) {
+    let (mut chunk, mut sums) =
+        (Chunk { element, first: true, pair: 0, steps: 0 }, pair_sizes(&[]));
+    for step in steps {
+        let sizes = pair_sizes(step);
+        sums.iter_mut().zip(sizes).for_each(|(sum, size)| *sum += size);
+        // One step always fits: the least budget is 65535.
+        if sums.iter().fold(0, |largest, &sum| sum.max(largest)) > budget {
+            add(chunk);
+            chunk = Chunk { element, first: false, pair: chunk.pair + chunk.steps, steps: 0 };
+            sums = sizes;
+        }
+        chunk.steps += 1;
+    }
+    add(chunk);
+}

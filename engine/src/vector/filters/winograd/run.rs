@@ -1,0 +1,433 @@
+//! The three stages of Winograd's algorithm on a few blocks at a time, which stay in cache.
+
+use core::hint::black_box;
+use core::ops::Range;
+
+use super::{CACHED_WORDS, Chunk, ELEMENTS, LEVEL, SLOTS, Winograd, blocks};
+use crate::Threads;
+use crate::arithmetic::in_range;
+use crate::geometry::Axis;
+use crate::vector::activation::Shift;
+use crate::vector::filters::direct::Direct;
+use crate::vector::filters::store::{Lanes, Store};
+use crate::vector::filters::tile::multiply;
+use crate::vector::share::share_chunks;
+use crate::vector::simd::{MAX_LANES, Simd, largest_half, opaque};
+
+/// The most tiles of blocks that are transformed together.
+const MOST_TILES: usize = 4;
+/// The most low bits that the second form of a sum drops.
+const MOST_DROPPED: u8 = 16;
+
+/// One element of `M` for one vector of output channels.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Total<V> {
+    /// The sum of the chunks, modulo 2³².
+    wrapped: V,
+    /// The sum of the chunks, each shifted right by the dropped bits.
+    coarse: V,
+}
+
+/// The first output row or column of the block with this number.
+fn origin(axis: Axis, block: usize) -> usize {
+    match axis.dilation as usize {
+        1 => 2 * block,
+        dilation => block + block / dilation * dilation,
+    }
+}
+
+impl<S: Simd> Winograd<'_, S> {
+    /// The blocks that are transformed together: more, where that saves fetching the weights.
+    fn batch(&self) -> usize {
+        let cached = ELEMENTS * self.pairs * self.filter.pitch <= CACHED_WORDS;
+        S::TILE * if cached { 1 } else { MOST_TILES }
+    }
+
+    /// Words from one element of a transformed block to the next. Vectors may overrun a source.
+    fn element_words(&self) -> usize {
+        let overrun = if self.filter.sources.len() > 1 { S::LANES - 1 } else { 0 };
+        (self.pairs + overrun).next_multiple_of(S::LANES)
+    }
+
+    /// Words from one transformed block to the next. The last line keeps them in different sets of
+    /// the cache.
+    fn block_words(&self) -> usize {
+        ELEMENTS * self.element_words() + MAX_LANES
+    }
+
+    /// One thread's scratch: `[element][block][vector]` of totals, then the transformed blocks.
+    fn slot_words(&self) -> usize {
+        Self::TOTAL_WORDS + self.batch() * self.block_words()
+    }
+
+    const TOTAL_WORDS: usize = ELEMENTS * S::TILE * 2 * 2 * S::LANES;
+
+    /// The values of scratch memory that [`run`](Self::run) needs.
+    pub fn scratch(&self) -> usize {
+        2 * SLOTS * self.slot_words()
+    }
+
+    /// Fills the output of `direct`, and returns the largest size of the results that must be in
+    /// range.
+    pub fn run(
+        &self,
+        direct: &Direct<S>,
+        packed: &[i32],
+        scratch: &mut [i16],
+        threads: &dyn Threads,
+    ) -> u16 {
+        if packed[0] == 0 {
+            return direct.run(threads);
+        }
+        let job = Job { winograd: self, direct, packed: &packed[MAX_LANES..self.words()] };
+        let rows = blocks(self.filter.down, direct.operands.output_size[0]);
+        let parts = if threads.count() > 1 { SLOTS.min(2 * threads.count()).min(rows) } else { 1 };
+        let words = self.slot_words();
+        let slots = &mut bytemuck::cast_slice_mut(&mut scratch[..self.scratch()])[..parts * words];
+        let stripe = |first: usize, slots: &mut [i32]| {
+            let end = first + slots.len() / words;
+            job.stripe(first * rows / parts..end * rows / parts, &mut slots[..words])
+        };
+        share_chunks(threads, (slots, words), 1, &stripe, u16::max)
+    }
+}
+
+struct Job<'a, S: Simd> {
+    winograd: &'a Winograd<'a, S>,
+    direct: &'a Direct<'a, S>,
+    /// The bundles.
+    packed: &'a [i32],
+}
+
+impl<S: Simd> Job<'_, S> {
+    /// Computes these rows of blocks, and returns the peak of their results.
+    fn stripe(&self, rows: Range<usize>, slot: &mut [i32]) -> u16 {
+        let (winograd, filter) = (self.winograd, self.winograd.filter);
+        let columns = blocks(filter.across, self.direct.operands.output_size[1]);
+        let (totals, inputs) = slot.split_at_mut(Winograd::<S>::TOTAL_WORDS);
+        let (mut row, mut column) = (rows.start, 0);
+        let (mut peak, mut direct_peak) = (bytemuck::Zeroable::zeroed(), 0);
+        while row < rows.end {
+            let (first_row, mut origins) = (row, heapless::Vec::<_, { 8 * MOST_TILES }>::new());
+            while row < rows.end && origins.len() < winograd.batch() {
+                origins.extend([[origin(filter.down, row), origin(filter.across, column)]]);
+                (row, column) = if column + 1 < columns { (row, column + 1) } else { (row + 1, 0) };
+            }
+            let largest = self.transform_inputs(&origins, inputs);
+            if !in_range(largest.into()) {
+                (row, column) = (row + usize::from(column > 0), 0);
+                direct_peak = direct_peak.max(self.directly(first_row..row));
+                continue;
+            }
+            let level = usize::from(largest).saturating_sub(1) / LEVEL;
+            for (bundle, words) in self.packed.chunks(winograd.bundle_words()).enumerate() {
+                let (vectors, lists) = words.split_at(winograd.weight_words());
+                let list = &lists[level * (1 + winograd.most_steps())..];
+                let (chunks, (values, lanes)) =
+                    (&list[1..][..list[0] as usize], winograd.bundle(bundle));
+                let (bias, weights) = bytemuck::cast_slice(vectors).split_at(lanes.vectors());
+                let inputs = inputs.chunks(S::TILE * winograd.block_words());
+                for (origins, inputs) in origins.chunks(S::TILE).zip(inputs) {
+                    macro_rules! tile {
+                        ($blocks:literal, $vectors:literal) => {{
+                            self.products::<$blocks, $vectors>(chunks, weights, inputs, totals);
+                            self.outputs::<$blocks, $vectors>(
+                                origins, bias, &values, totals, &mut peak,
+                            )
+                        }};
+                    }
+                    match (S::TILE, lanes.vectors()) {
+                        (8, 1) => tile!(8, 1),
+                        (8, _) => tile!(8, 2),
+                        (_, 1) => tile!(6, 1),
+                        (_, _) => tile!(6, 2),
+                    }
+                }
+            }
+        }
+        direct_peak.max(largest_half::<S>(peak))
+    }
+
+    /// Computes these rows of blocks tap by tap.
+    #[cold]
+    fn directly(&self, rows: Range<usize>) -> u16 {
+        let down = self.winograd.filter.down;
+        let rows = rows.flat_map(|row| [0, down.dilation as usize].map(|n| origin(down, row) + n));
+        let panels = |row| (0..self.direct.panels.bundles).map(move |panel| (row, panel));
+        let peaks = rows.flat_map(panels).map(|(row, panel)| self.direct.band(row..row + 1, panel));
+        peaks.fold(0, u16::max)
+    }
+
+    /// Writes `Bᵀ·d·B` of the blocks at `origins` as `[block][element][pair]`, and returns its
+    /// largest size, which is out of range if any sum saturated.
+    fn transform_inputs(&self, origins: &[[usize; 2]], inputs: &mut [i32]) -> u16 {
+        let (simd, operands, filter) =
+            (self.direct.simd, &self.direct.operands, self.winograd.filter);
+        let (element_words, block_words) =
+            (self.winograd.element_words(), self.winograd.block_words());
+        let blocks = inputs[..origins.len() * block_words].chunks_exact_mut(block_words);
+        // Otherwise a sum of two values cannot saturate.
+        let bright = operands.peak > i16::MAX as u16 / 2;
+        simd.enabled(
+            #[inline(always)]
+            move || {
+                let [height, width] = operands.source_size;
+                let [down, across] =
+                    [filter.down, filter.across].map(|axis| axis.dilation as isize);
+                let mut peak = simd.splat(0);
+                for (&[y, x], block) in origins.iter().zip(blocks) {
+                    let top = y as isize - filter.down.pad as isize;
+                    let left = x as isize - filter.across.pad as isize;
+                    let inside = |row: isize, column: isize| {
+                        (((top + row * down) as usize) < height)
+                            & (((left + column * across) as usize) < width)
+                    };
+                    let mut to = block.as_mut_ptr();
+                    for (source, &pairs) in operands.sources.iter().zip(&filter.sources) {
+                        let place = (top * width as isize + left) * pairs as isize;
+                        let from = source.as_ptr().cast::<i32>().wrapping_offset(place);
+                        let steps =
+                            [down * width as isize, across].map(|step| step * pairs as isize);
+                        let block = Block { simd, from, steps, pairs, to, element_words, bright };
+                        // SAFETY: the places that are read lie in the source, which has slack, and
+                        // `element_words` leaves room for the last vector.
+                        unsafe {
+                            if inside(0, 0) & inside(3, 3) {
+                                block.transform(|_, _| true, &mut peak);
+                            } else {
+                                block.transform(inside, &mut peak);
+                            }
+                        }
+                        to = to.wrapping_add(pairs);
+                    }
+                }
+                largest_half::<S>(peak)
+            },
+        )
+    }
+
+    fn dropped_bits(&self) -> u8 {
+        MOST_DROPPED.min(self.winograd.filter.shift + 2)
+    }
+
+    /// Sums `M` for `P` blocks and `V` vectors of output channels. Blocks past the last hold stale
+    /// values, whose sums nobody reads.
+    fn products<const P: usize, const V: usize>(
+        &self,
+        chunks: &[i32],
+        weights: &[S::V],
+        inputs: &[i32],
+        totals: &mut [i32],
+    ) {
+        let (simd, winograd) = (self.direct.simd, self.winograd);
+        let (element_words, block_words) = (winograd.element_words(), winograd.block_words());
+        assert!(P == S::TILE && inputs.len() == P * block_words);
+        let totals = bytemuck::cast_slice_mut::<_, S::V>(&mut totals[..Winograd::<S>::TOTAL_WORDS]);
+        let totals = totals.as_mut_ptr().cast::<[[Total<S::V>; V]; P]>();
+        let (dropped, offsets) = (self.dropped_bits(), core::array::from_fn(|p| p * block_words));
+        simd.enabled(
+            #[inline(always)]
+            move || {
+                let (offsets, dropped) = (black_box(offsets), simd.splat(dropped.into()));
+                let dropped = black_box(&dropped);
+                let mut step = weights.as_ptr().cast::<[S::V; V]>();
+                for &word in chunks {
+                    let chunk = Chunk::from_word(word);
+                    let first =
+                        usize::from(chunk.element) * element_words + usize::from(chunk.pair);
+                    let (mut values, end) = (
+                        inputs.as_ptr().wrapping_add(first),
+                        step.wrapping_add(chunk.steps.into()),
+                    );
+                    let mut sums = [[simd.start(simd.splat(0)); V]; P];
+                    // SAFETY: packing made chunks that stay within the weights, the pairs and the
+                    // elements, and whose first for each element comes before its others.
+                    unsafe {
+                        loop {
+                            multiply::<S, P, V, false>(simd, &mut sums, step, values, &offsets);
+                            (values, step) = (opaque(values.wrapping_add(1)), step.wrapping_add(1));
+                            if step == end {
+                                break;
+                            }
+                        }
+                        let totals = &mut *totals.add(chunk.element.into());
+                        macro_rules! keep {
+                            (|$old:pat_param, $new:ident| $sum:expr) => {
+                                for p in 0..P {
+                                    for v in 0..V {
+                                        let (total, wrapped) =
+                                            (&mut totals[p][v], simd.total(sums[p][v]));
+                                        let ($old, $new) = (total.wrapped, wrapped);
+                                        total.wrapped = $sum;
+                                        let ($old, $new) =
+                                            (total.coarse, simd.shift_right(wrapped, *dropped));
+                                        total.coarse = $sum;
+                                    }
+                                }
+                            };
+                        }
+                        if chunk.first {
+                            keep!(|_, new| new)
+                        } else {
+                            keep!(|old, new| simd.add(old, new))
+                        }
+                    }
+                }
+            },
+        )
+    }
+
+    /// Writes the `values` of the four outputs of each block at `origins`, from its `M`.
+    fn outputs<const P: usize, const V: usize>(
+        &self,
+        origins: &[[usize; 2]],
+        bias: &[S::V],
+        values: &Range<usize>,
+        totals: &[i32],
+        peak: &mut S::V,
+    ) {
+        let (simd, operands, filter) =
+            (self.direct.simd, &self.direct.operands, self.winograd.filter);
+        let totals = bytemuck::cast_slice::<_, S::V>(&totals[..Winograd::<S>::TOTAL_WORDS]);
+        // SAFETY: they have that size, and any bits are a vector.
+        let totals = unsafe { &*totals.as_ptr().cast::<[[[Total<S::V>; V]; P]; ELEMENTS]>() };
+        let store = Store::<S>::new(operands.activation, values.clone(), filter.pitch);
+        let lanes = if V == 1 { Lanes::One } else { Lanes::Two };
+        simd.enabled(
+            #[inline(always)]
+            move || {
+                let (shift, dropped) = (Shift::new(simd, filter.shift), self.dropped_bits());
+                let further = simd.splat((filter.shift + 2 - dropped).into());
+                let dropped = simd.splat(dropped.into());
+                let (mut bias_low, mut bias_high) = ([simd.splat(0); V], [simd.splat(0); V]);
+                for v in 0..V {
+                    let bias = simd.shift_right(bias[v], simd.splat(operands.exponent as i32));
+                    bias_low[v] = simd.shift_left(shift.rounded(shift.low(bias)), simd.splat(2));
+                    bias_high[v] = shift.high(bias);
+                }
+                let [height, width] = operands.output_size;
+                let [down, across] =
+                    [filter.down, filter.across].map(|axis| axis.dilation as usize);
+                for (p, &[y, x]) in origins.iter().take(P).enumerate() {
+                    let mut sums = [[simd.splat(0); 4]; V];
+                    for v in 0..V {
+                        let wrapped = gathered(simd, |element| totals[element][p][v].wrapped);
+                        let coarse = gathered(simd, |element| totals[element][p][v].coarse);
+                        for n in 0..4 {
+                            // 4·sum = coarse·2^dropped + rest, and the rest is small.
+                            let rest = simd.sub(wrapped[n], simd.shift_left(coarse[n], dropped));
+                            let rest = simd.shift_right(simd.add(rest, bias_low[v]), dropped);
+                            let high = simd.shift_right(simd.add(coarse[n], rest), further);
+                            sums[v][n] = simd.add(high, bias_high[v]);
+                        }
+                    }
+                    let mut results = [simd.splat(0); 4];
+                    for n in 0..4 {
+                        results[n] = lanes.narrow(simd, sums[0][n], sums[V - 1][n]);
+                    }
+                    // Past an odd edge, the first row or column is written again.
+                    let (mut below, mut beside) =
+                        (down * width * filter.pitch, across * filter.pitch);
+                    if x + across >= width {
+                        (beside, results[1], results[3]) = (0, results[0], results[2]);
+                    }
+                    if y + down >= height {
+                        (below, results[2], results[3]) = (0, results[0], results[1]);
+                    }
+                    let first = (y * width + x) * filter.pitch + values.start;
+                    let places = (
+                        self.direct.output.0.wrapping_add(first),
+                        &[0, beside, below, below + beside],
+                    );
+                    // SAFETY: those places lie in this job's rows of the output.
+                    unsafe { store.write(simd, results, places, peak) };
+                }
+            },
+        )
+    }
+}
+
+/// `Aᵀ·M·A` modulo 2³², row after row.
+#[inline(always)]
+fn gathered<S: Simd>(simd: S, element: impl Fn(usize) -> S::V) -> [S::V; 4] {
+    #[inline(always)]
+    fn gather<S: Simd>(simd: S, [a, b, c, d]: [S::V; 4]) -> [S::V; 2] {
+        [simd.add(simd.add(b, c), simd.add(a, a)), simd.sub(simd.sub(b, c), simd.add(d, d))]
+    }
+    let mut rows = [[simd.splat(0); 4]; 2];
+    for n in 0..4 {
+        let column = [element(n), element(4 + n), element(8 + n), element(12 + n)];
+        [rows[0][n], rows[1][n]] = gather(simd, column);
+    }
+    let ([a, b], [c, d]) = (gather(simd, rows[0]), gather(simd, rows[1]));
+    [a, b, c, d]
+}
+
+/// The 4×4 places of one source under one block, and where their transform goes.
+struct Block<S> {
+    simd: S,
+    from: *const i32,
+    /// Words from one place to the next, down and across.
+    steps: [isize; 2],
+    pairs: usize,
+    to: *mut i32,
+    element_words: usize,
+    /// Whether a sum of two values can saturate.
+    bright: bool,
+}
+
+impl<S: Simd> Block<S> {
+    /// Writes `Bᵀ·d·B`, where `d` is zero at the rows and columns that are not `inside`.
+    ///
+    /// # Safety
+    /// Whole vectors of pairs must be readable at those inside, and writable at each element.
+    #[inline(always)]
+    unsafe fn transform(&self, inside: impl Fn(isize, isize) -> bool, peak: &mut S::V) {
+        let (simd, zero) = (self.simd, bytemuck::Zeroable::zeroed());
+        for pair in (0..self.pairs).step_by(S::LANES) {
+            let from = self.from.wrapping_add(pair);
+            let value = |row: isize, column: usize| {
+                let place =
+                    from.wrapping_offset(row * self.steps[0] + column as isize * self.steps[1]);
+                if inside(row, column as isize) {
+                    // SAFETY: the caller's promise.
+                    unsafe { place.cast::<S::V>().read_unaligned() }
+                } else {
+                    zero
+                }
+            };
+            let mut to = self.to.wrapping_add(pair);
+            macro_rules! row {
+                ($combine:ident, $first:literal, $second:literal) => {
+                    let mut sums = [zero; 4];
+                    for n in 0..4 {
+                        sums[n] = simd.$combine(value($first, n), value($second, n));
+                    }
+                    let [a, b, c, d] = sums;
+                    // If b or c saturated, so does their sum or their difference.
+                    if self.bright {
+                        *peak = simd.peak_halves(simd.peak_halves(*peak, a), d);
+                    }
+                    let (sum, difference) =
+                        (simd.add_saturating_halves(b, c), simd.sub_saturating_halves(c, b));
+                    for result in [
+                        simd.sub_saturating_halves(a, c),
+                        sum,
+                        difference,
+                        simd.sub_saturating_halves(b, d),
+                    ] {
+                        *peak = simd.peak_halves(*peak, result);
+                        // SAFETY: the caller's promise.
+                        unsafe { to.cast::<S::V>().write_unaligned(result) };
+                        to = to.wrapping_add(self.element_words);
+                    }
+                };
+            }
+            row!(sub_saturating_halves, 0, 2);
+            row!(add_saturating_halves, 1, 2);
+            row!(sub_saturating_halves, 2, 1);
+            row!(sub_saturating_halves, 1, 3);
+        }
+    }
+}
