@@ -42,7 +42,7 @@ pub(crate) const EXPONENT_OF_RANGE: u32 = 141;
 /// Half of the step that `shift` makes; zero for no shift.
 #[inline(always)]
 pub const fn half(shift: u8) -> i32 {
-    1i32.wrapping_shl(shift as u32) >> 1
+    (1u32.wrapping_shl(shift as u32) >> 1) as i32
 }
 
 /// `sum / 2^shift`, to the nearest integer with ties upward. This is a layer's only rounding.
