@@ -3,10 +3,11 @@
 use engine::Model;
 use engine::arithmetic::{MISSING, exponent, magnitude, tanh};
 use engine::format::Activation::{self, LeakyRelu, Linear, Tanh};
-use engine::format::{Op, Shape, Window};
+use engine::format::{Op, Shape, Table, Window};
 use engine::overflow::Run;
 
 use crate::draft::{Draft, bits, conv, floats, halves, run};
+use crate::random::Random;
 
 fn dense(weights: &[i16], bias: i32, shift: u8) -> Op<'static> {
     let mut weights = weights.to_vec();
@@ -123,4 +124,81 @@ fn the_exponent_is_the_least_that_fits() {
     let largest = 32766.0 * 2f32.powi(48);
     assert_eq!(run(&draft.encode(), &[largest]).1, 0);
     assert_eq!(run(&draft.encode(), &[largest * 1.0001, -1.6375e30]).1, 2);
+}
+
+#[test]
+fn a_table_follows_smooth_and_kinked_functions_within_three_steps() {
+    // Each with the steps for one unit of its input and of its output.
+    type Case = (fn(f64) -> f64, f64, f64);
+    let functions: [Case; 6] = [
+        (|x| x * 0.5 * (1.0 + libm::erf(x / 2f64.sqrt())), 2048.0, 2040.0),
+        (|x| x / (1.0 + (-x).exp()), 2048.0, 2040.0),
+        (|x| 1.0 / (1.0 + (-x).exp()), 2730.0, 32766.0),
+        (|x| x.exp().ln_1p(), 1500.0, 1490.0),
+        (|x| if x < 0.0 { x.exp_m1() } else { x }, 3000.0, 2990.0),
+        (|x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0), 2048.0, 2040.0),
+    ];
+    let inputs: Vec<_> = (-32766..=32766).map(|value| value as f32).collect();
+    for (number, (function, input_one, output_one)) in functions.into_iter().enumerate() {
+        let exact = |result: f64| function(result / input_one) * output_one;
+        let table =
+            Table { coefficients: halves(&Table::fit(exact).unwrap()), saturate: [false; 2] };
+        let found = both(1, dense(&[1], 0, 0), Activation::Table(table), &inputs);
+        let errors: Vec<_> =
+            inputs.iter().zip(found).map(|(&r, v)| f64::from(v) - exact(r.into())).collect();
+        let (worst, bias) =
+            (errors.iter().fold(0.0, |a, b| b.abs().max(a)), errors.iter().sum::<f64>() / 65533.0);
+        assert!(
+            worst < 3.0 && bias.abs() < 0.2,
+            "function {number}: {worst} at worst, {bias} on average"
+        );
+    }
+    assert_eq!([Table::fit(|r| 2.0 * r), Table::fit(f64::sqrt)], [None, None]);
+}
+
+#[test]
+fn a_clip_and_a_saturated_table_take_results_of_any_size() {
+    let (steep, inputs) = (dense(&[30000], 0, 0), [-30000.0, 0.0, 30000.0]);
+    assert_eq!(
+        both(1, steep.clone(), Activation::Clip { low: -5, high: 6 }, &inputs),
+        [-5.0, 0.0, 6.0]
+    );
+    let table =
+        Table { coefficients: halves(&Table::fit(|_| 7.0).unwrap()), saturate: [true, false] };
+    assert_eq!(
+        bits(&both(1, steep, Activation::Table(table), &inputs)),
+        bits(&[7.0, 7.0, MISSING])
+    );
+}
+
+#[test]
+fn a_prelu_takes_slopes_of_either_sign() {
+    let pixel = Shape::pixel(3);
+    let draft = Draft::new(pixel).then(
+        &[0],
+        pixel,
+        Op::Identity,
+        Activation::Prelu(halves(&[8192, -16384, i16::MIN])),
+    );
+    let found = run(&draft.encode(), &[-100.0, -100.0, -32766.0, 7.0, 7.0, 7.0]).0;
+    assert_eq!(found, [-25.0, 50.0, 32766.0, 7.0, 7.0, 7.0]);
+}
+
+#[test]
+fn softmax_is_within_a_hundred_thousandth_of_each_probability() {
+    let pixel = Shape::pixel(7);
+    let mut draft = Draft::new(pixel).then(&[0], pixel, Op::Identity, Linear);
+    (draft.exit.softmax, draft.exit.scale) = (true, floats(&[1.0 / 1024.0; 7]));
+    let input: Vec<_> =
+        Random(1).floats(7 * 500, 30000.0).iter().map(|logit| logit.round()).collect();
+    for (logits, found) in input.chunks(7).zip(run(&draft.encode(), &input).0.chunks(7)) {
+        let power = |logit: &f32| (f64::from(*logit) / 1024.0).exp2();
+        let sum: f64 = logits.iter().map(power).sum();
+        assert!(
+            logits
+                .iter()
+                .zip(found)
+                .all(|(logit, &p)| (f64::from(p) * sum / power(logit) - 1.0).abs() < 1e-5)
+        );
+    }
 }

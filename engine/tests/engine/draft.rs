@@ -49,6 +49,7 @@ pub fn rate(op: &Op) -> [i64; 2] {
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
     pub version: Version,
+    pub card: &'static str,
     pub entry: Entry<'static>,
     pub layers: Vec<Layer<'static>>,
     pub exit: Exit<'static>,
@@ -60,6 +61,14 @@ pub struct Draft {
 impl Draft {
     pub fn new(shape: Shape) -> Self {
         Self { entry: Entry { shape, ..Entry::default() }, ..Self::default() }
+    }
+
+    /// The network in a file.
+    pub fn of(file: &[u8]) -> Self {
+        let network = Network::decode(file.to_vec().leak()).unwrap();
+        let Network { version, card, entry, layers, exit, self_test, extra } = network;
+        let (layers, extra) = (layers.to_vec(), extra.iter().collect());
+        Self { version, card, entry, layers, exit, self_test, extra }
     }
 
     pub fn then(
@@ -126,7 +135,8 @@ impl Draft {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let Self { version, mut entry, layers, mut exit, mut self_test, extra } = self.clone();
+        let Self { version, card, mut entry, layers, mut exit, mut self_test, extra } =
+            self.clone();
         let inputs = entry.shape.channels;
         let outputs = layers.last().map_or(0, |layer| layer.shape.channels);
         for (array, default, count) in [
@@ -140,7 +150,7 @@ impl Draft {
                 *array = floats(&vec![default; count.into()]);
             }
         }
-        let (card, layers, extra) = ("", layers.into_iter().collect(), words(&extra));
+        let (layers, extra) = (layers.into_iter().collect(), words(&extra));
         Network { version, card, entry, layers, exit, self_test, extra }.encode().unwrap()
     }
 

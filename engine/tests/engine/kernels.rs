@@ -1,5 +1,7 @@
 //! Every kernel, batch size, order and thread count gives the reference's bits.
 
+use std::collections::BTreeSet;
+
 use engine::{Digest, Kernel, RunError, Threads};
 
 use crate::draft::{bits, room, run, with_engine};
@@ -146,4 +148,14 @@ fn the_self_test_passes_only_with_its_own_digest() {
 fn the_digest_is_xxh64() {
     assert_eq!(Digest::of(&[]), 0xef46_db37_51d8_e999);
     assert_eq!(Digest::of(&[1.0, -2.5]), 0xec08_26b1_12b5_467b);
+}
+
+#[test]
+fn random_models_cover_every_operator_and_activation() {
+    for (kind, operators) in [(Kind::Pixels, 4), (Kind::Patch, 11), (Kind::Stream, 11)] {
+        let layers = (0..300).flat_map(|seed| Random(seed).model(kind).layers);
+        let (ops, activations): (BTreeSet<_>, BTreeSet<_>) =
+            layers.map(|layer| (layer.op.name(), layer.activation.name())).unzip();
+        assert_eq!((ops.len(), activations.len()), (operators, 6), "{kind:?}: {ops:?}");
+    }
 }

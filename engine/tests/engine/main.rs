@@ -5,6 +5,7 @@ mod draft;
 mod kernels;
 mod loading;
 mod operators;
+mod precision;
 mod random;
 mod streams;
 mod winograd;

@@ -1,7 +1,7 @@
 //! Windows and paddings against answers worked out another way.
 
 use engine::format::Activation::Linear;
-use engine::format::{Conv, Op, Shape, Window};
+use engine::format::{Border, Conv, Depthwise, Grid, Op, Shape, Window};
 
 use crate::draft::{Draft, conv, run, shape, window};
 use crate::random::Random;
@@ -126,5 +126,151 @@ fn runs_that_grow_for_faint_tensors_never_overflow() {
             let expected = (64 * 32700 * value + (1i64 << (shift - 1))) >> shift;
             assert_eq!(run(&file, &[value as f32; 9 * 64]).0, [expected as f32; 9], "{value}");
         }
+    }
+}
+
+/// The outputs of one layer without an activation, in the units of its input.
+fn apply(from: Shape, to: Shape, op: Op<'static>, input: &[f32]) -> Vec<f32> {
+    run(&Draft::new(from).then(&[0], to, op, Linear).encode(), input).0
+}
+
+#[test]
+fn dilation_and_groups_are_convolutions_with_zeros_left_out() {
+    let (patch, mut random) = (shape(6, 7, 4), Random(3));
+    let (input, dilated) = (
+        small(&mut random, patch.values()).1,
+        Window { dilation: [2, 3], ..window([2, 2], [1, 1], [1, 2]) },
+    );
+    for share in [4, 2, 1] {
+        let weights = small(&mut random, 4 * 4 * share).0;
+        // `[filter][tap][channel]`, and for the depthwise layer `[tap][filter]`.
+        let index = |filter, tap, channel| {
+            if share == 1 { tap * 4 + filter } else { (filter * 4 + tap) * share + channel }
+        };
+        let mut dense = vec![0; 4 * 12 * 4];
+        for (filter, tap, channel) in
+            (0..16 * share).map(|n| (n / share / 4, n / share % 4, n % share))
+        {
+            let place = filter * 12 + tap / 2 * 8 + tap % 2 * 3;
+            dense[place * 4 + filter / share * share + channel] =
+                weights[index(filter, tap, channel)];
+        }
+        let Conv { weights, bias, .. } = conv(dilated, &weights, &[0; 4], 0);
+        let op = match share {
+            1 => Op::Depthwise(Depthwise { window: dilated, weights, bias, shift: 0 }),
+            _ => Op::Conv(Conv {
+                weights,
+                groups: 4 / share as u16,
+                ..conv(dilated, &[], &[0; 4], 0)
+            }),
+        };
+        let expected =
+            convolve(patch, patch, window([3, 4], [1, 1], [1, 2]), false, &dense, &input);
+        assert_eq!(apply(patch, patch, op, &input), expected, "{share} channels a group");
+    }
+}
+
+#[test]
+fn an_average_is_the_nearest_step_to_the_mean_of_what_lies_in_the_source() {
+    let pool = |window, gain| Op::AveragePool { window, gain };
+    let found = apply(
+        shape(1, 4, 1),
+        shape(1, 3, 1),
+        pool(window([1, 3], [1, 2], [0, 1]), 0),
+        &[1.0, 5.0, -9.0, 12.0],
+    );
+    assert_eq!(found, [3.0, 3.0, 12.0]);
+    let (patch, input) = (shape(300, 211, 1), Random(1).floats(300 * 211, 32000.0));
+    let mean =
+        input.iter().map(|&value| f64::from(value.round())).sum::<f64>() / input.len() as f64;
+    for gain in [0, 1, 6] {
+        let found =
+            apply(patch, shape(1, 1, 1), pool(window([300, 211], [1, 1], [0, 0]), gain), &input);
+        assert!((f64::from(found[0]) - mean * f64::from(1 << gain)).abs() < 0.7, "gain {gain}");
+    }
+}
+
+#[test]
+fn each_border_continues_its_source() {
+    let cases = [
+        (Border::Zero, [0, 0, 1, 2, 3, 0, 0]),
+        (Border::Edge, [1, 1, 1, 2, 3, 3, 3]),
+        (Border::Reflect, [3, 2, 1, 2, 3, 2, 1]),
+        (Border::Wrap, [2, 3, 1, 2, 3, 1, 2]),
+    ];
+    for (border, expected) in cases {
+        let (expected, input) = (expected.map(|value| value as f32), [1.0, 2.0, 3.0]);
+        assert_eq!(
+            apply(shape(1, 3, 1), shape(1, 7, 1), Op::Pad { before: [0, 2], border }, &input),
+            expected
+        );
+        assert_eq!(
+            apply(shape(3, 1, 1), shape(7, 1, 1), Op::Pad { before: [2, 0], border }, &input),
+            expected
+        );
+        assert_eq!(
+            apply(shape(1, 3, 1), shape(1, 1, 1), Op::Pad { before: [0, -1], border }, &input),
+            [2.0]
+        );
+    }
+}
+
+#[test]
+fn depth_goes_to_space_with_channels_fastest() {
+    let input =
+        [0.0, 10.0, 1.0, 11.0, 2.0, 12.0, 3.0, 13.0, 4.0, 14.0, 5.0, 15.0, 6.0, 16.0, 7.0, 17.0];
+    let found = apply(shape(1, 2, 8), shape(2, 4, 2), Op::DepthToSpace([2, 2]), &input);
+    assert_eq!(found, [0, 1, 4, 5, 2, 3, 6, 7].map(|n| [n as f32, n as f32 + 10.0]).concat());
+}
+
+#[test]
+fn bilinear_resizing_follows_both_of_pytorchs_alignments() {
+    let ([n, m], input) = ([5, 12], Random(9).floats(25, 30000.0));
+    let half_pixels = (
+        Grid { step: 2 * n, start: n as i32 - m as i32, divisor: 2 * m },
+        5.0 / 12.0,
+        5.0 / 24.0 - 0.5,
+    );
+    for (grid, scale, offset) in
+        [half_pixels, (Grid { step: n - 1, start: 0, divisor: m - 1 }, 4.0 / 11.0, 0.0)]
+    {
+        let found = apply(
+            shape(5, 5, 1),
+            shape(12, 12, 1),
+            Op::Resize { grids: [grid; 2], linear: true },
+            &input,
+        );
+        let tent = |output: usize, source: usize| {
+            (1.0 - ((output as f32 * scale + offset).clamp(0.0, 4.0) - source as f32).abs())
+                .max(0.0)
+        };
+        for (at, found) in found.into_iter().enumerate() {
+            let exact: f32 = (0..25)
+                .map(|from| input[from] * tent(at / 12, from / 5) * tent(at % 12, from % 5))
+                .sum();
+            assert!((found - exact).abs() < 8.0, "{found} for {exact}");
+        }
+    }
+}
+
+#[test]
+fn a_product_repeats_its_second_source_along_each_short_axis() {
+    let (patch, input) = (shape(2, 2, 2), [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]);
+    let crop = || Op::Pad { before: [0, 0], border: Border::Zero };
+    let cases = [
+        (shape(1, 1, 2), crop(), [1, 2, 1, 2, 1, 2, 1, 2]),
+        (shape(2, 1, 2), crop(), [1, 2, 1, 2, 5, 6, 5, 6]),
+        (shape(1, 2, 2), crop(), [1, 2, 3, 4, 1, 2, 3, 4]),
+        (shape(2, 2, 1), Op::Conv(conv(Window::POINT, &[0, 1], &[0], 0)), [2, 2, 4, 4, 6, 6, 8, 8]),
+    ];
+    for (second, op, factors) in cases {
+        let draft = Draft::new(patch).then(&[0], second, op, Linear).then(
+            &[0, 1],
+            patch,
+            Op::Multiply { shift: 0 },
+            Linear,
+        );
+        let expected: Vec<_> = input.iter().zip(factors).map(|(a, b)| a * b as f32).collect();
+        assert_eq!(run(&draft.encode(), &input).0, expected);
     }
 }

@@ -1,9 +1,10 @@
 //! Streams of any length, cut anywhere, against the reference on the whole signal.
 
-use engine::format::Layout;
-use engine::{Engine, Kernel, Model, Timestream};
+use engine::format::Activation::Linear;
+use engine::format::{Layout, Op, Window};
+use engine::{Engine, Kernel, Model, RunError, Series, Timestream};
 
-use crate::draft::{Draft, bits, dirty, room, with_engine};
+use crate::draft::{Draft, bits, conv, dirty, floats, room, shape, window, with_engine};
 use crate::random::{Kind, Random};
 
 /// The reference's outputs for a whole signal, which it runs as one patch. Both are `[step][channel]`.
@@ -100,4 +101,145 @@ fn any_cutting_gives_the_bits_of_the_whole_signal() {
         }
     }
     assert!(withheld > given / 50 && withheld < given / 2, "{withheld} of {given} withheld");
+}
+
+/// Three taps of 1 at each of these dilations, looking this share of their span ahead.
+fn dilated(dilations: &[u16], ahead: u16) -> Draft {
+    let line = shape(1, 64, 1);
+    (0..).zip(dilations).fold(Draft::new(line), |mut draft, (source, &dilation)| {
+        let window = Window {
+            dilation: [1, dilation],
+            ..window([1, 3], [1, 1], [0, (2 - ahead) * dilation])
+        };
+        draft.extra.push(0);
+        draft.then(&[source], line, Op::Conv(conv(window, &[3, 0, -2, 0, 1, 0], &[0], 2)), Linear)
+    })
+}
+
+#[test]
+fn latency_and_history_are_the_two_sides_of_the_receptive_field() {
+    for (ahead, latency, history) in [(0, 0, 14), (1, 7, 7), (2, 14, 0)] {
+        let file = dilated(&[1, 2, 4], ahead).encode();
+        let model = Model::load(&file).unwrap();
+        assert_eq!(
+            (model.latency(), model.history(), model.stream_period()),
+            (latency, history, 1)
+        );
+        assert_eq!(model.output_steps(u64::MAX), u64::MAX);
+        let stream = Timestream::portable(&model, 16).unwrap();
+        let (mut state, mut arena) = (dirty(stream.state_bytes()), dirty(stream.arena_bytes()));
+        stream.start(&mut state).unwrap();
+        let flow = stream.feed(&mut state, &[1.0; 50][..], &mut [0.0; 50], &mut arena).unwrap();
+        assert_eq!((flow.taken, flow.given), (50, 50 - latency));
+    }
+}
+
+#[test]
+fn no_output_depends_on_an_input_before_its_history() {
+    for seed in 0..150 {
+        let mut random = Random(seed);
+        let draft = random.model(Kind::Stream);
+        let (file, [from, to]) = (
+            draft.encode(),
+            [0, draft.layers.len() as u16].map(|n| usize::from(draft.tensor(n).channels)),
+        );
+        let model = Model::load(&file).unwrap();
+        let (period, mut signal) = (model.stream_period() as u64, random.floats(200 * from, 0.2));
+        let gain = model.output_steps(1001 * period) - model.output_steps(1000 * period);
+        let clean = whole(&draft, &signal);
+        signal[..20 * from].fill(f32::NAN);
+        let first = ((20 + model.history() as u64) * gain).div_ceil(period) as usize * to;
+        assert_eq!(
+            whole(&draft, &signal).get(first..).map(bits),
+            clean.get(first..).map(bits),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn counts_give_the_bits_of_floats_and_a_long_signal_has_no_seam() {
+    let (mut draft, mut random) = (dilated(&[1, 5, 25], 1), Random(1));
+    draft.entry.scale = floats(&[0.25]);
+    let mut cycle: Vec<_> = (0..1009).map(|_| random.int(-32768, 32767) as i16).collect();
+    cycle[..2].copy_from_slice(&[i16::MIN, i16::MAX]);
+    let expected = whole(&draft, &cycle.repeat(3).into_iter().map(f32::from).collect::<Vec<_>>());
+    for kernel in Kernel::available().filter(|&kernel| kernel != Kernel::Reference) {
+        with_engine(&draft.encode(), kernel, |engine, _| {
+            let stream = engine.timestream(300).unwrap();
+            let (mut state, mut arena) = (dirty(stream.state_bytes()), dirty(stream.arena_bytes()));
+            let mut output = vec![0.0; cycle.len()];
+            stream.start(&mut state).unwrap();
+            // Past 2¹⁶ steps, and every other limit on a count.
+            for turn in 0..5000 {
+                stream.feed(&mut state, &cycle[..], &mut output, &mut arena).unwrap();
+                assert!(
+                    turn < 1 || output == expected[1009 - 31..][..1009],
+                    "{kernel}, turn {turn}"
+                );
+            }
+        });
+    }
+}
+
+#[test]
+fn misuse_of_a_stream_is_a_named_error() {
+    let file = dilated(&[4], 1).encode();
+    let model = Model::load(&file).unwrap();
+    let stream = Timestream::portable(&model, 16).unwrap();
+    let (mut state, mut arena) = (vec![0; stream.state_bytes()], vec![0; stream.arena_bytes()]);
+    let (unsound, input) = (Err(RunError::State { needed: state.len() }), &[1.0; 9][..]);
+    assert_eq!(stream.feed(&mut state, input, &mut [0.0; 9], &mut arena), unsound);
+    assert!(stream.start(&mut state[1..]).is_err());
+    stream.start(&mut state).unwrap();
+    let short = Err(RunError::Arena { needed: arena.len() });
+    assert_eq!(stream.feed(&mut state, input, &mut [0.0; 9], &mut arena[1..]), short);
+    assert_eq!(stream.feed(&mut state, input, &mut [], &mut arena).unwrap().taken, 4);
+    assert_eq!(
+        stream.feed(&mut state, input, &mut [], &mut arena),
+        Err(RunError::Room { needed: 1 })
+    );
+    let past_the_end = Series::planes(input.into(), 10, 10);
+    let mut room = [0.0; 10];
+    let output = Series::planes(&mut room[..], 10, 10);
+    assert_eq!(
+        stream.advance(&mut state, Some(past_the_end), output, &mut arena),
+        Err(RunError::Length)
+    );
+    let flow = stream.finish(&mut state, &mut [0.0; 3], &mut arena).unwrap();
+    assert_eq!((flow.given, flow.ended), (3, false));
+    assert_eq!(stream.feed(&mut state, input, &mut [0.0; 9], &mut arena), unsound);
+    for given in [1, 0] {
+        let flow = stream.finish(&mut state, &mut [0.0; 3], &mut arena).unwrap();
+        assert_eq!((flow.given, flow.ended), (given, true));
+    }
+
+    let file = Random(1).model(Kind::Patch).encode();
+    assert_eq!(
+        Timestream::portable(&Model::load(&file).unwrap(), 16).err(),
+        Some(RunError::NotAStream)
+    );
+}
+
+#[test]
+fn a_damaged_state_is_refused_or_runs_without_a_panic() {
+    for seed in 0..200 {
+        let mut random = Random(seed);
+        let draft = random.model(Kind::Stream);
+        with_engine(&draft.encode(), Kernel::fastest(), |engine, _| {
+            let (stream, input) = (engine.timestream(16).unwrap(), signal(&mut random, &draft, 30));
+            let (mut state, mut arena) = (dirty(stream.state_bytes()), dirty(stream.arena_bytes()));
+            let mut output = vec![0.0; 99 * usize::from(engine.model().output().channels)];
+            stream.start(&mut state).unwrap();
+            state[12..].iter_mut().for_each(|byte| *byte = random.pick(&[0, 0x80, 0xff]));
+            state[random.int(4, 11) as usize] = random.pick(&[1, 9, 0x7f, 0x80]);
+            let fed = stream.feed(&mut state, &input[..], &mut output, &mut arena);
+            for outcome in [fed, stream.finish(&mut state, &mut output, &mut arena)] {
+                assert!(
+                    matches!(outcome, Ok(_) | Err(RunError::State { .. } | RunError::Room { .. })),
+                    "{outcome:?}"
+                );
+            }
+        });
+    }
 }

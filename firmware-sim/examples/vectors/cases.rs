@@ -1,8 +1,8 @@
-//! The models and inputs. `tests/conformance/README.md` says what each is for.
+//! The models of version 1, and their inputs. `tests/conformance/README.md` says what each is for.
 
-use engine::format::Activation::{LeakyRelu, Linear, Tanh};
+use engine::format::Activation::{self, LeakyRelu, Linear, Tanh};
 use engine::format::Layout::{ChannelsFirst, ChannelsLast};
-use engine::format::{Op, Window};
+use engine::format::{Op, Version, Window};
 
 use crate::builder::{Builder, INPUT, conv_op, same};
 use crate::draft::{floats, window};
@@ -10,7 +10,7 @@ use crate::random::{Kind, Random};
 
 /// A model file and its input.
 pub type Case = (Vec<u8>, Vec<f32>);
-type Named = (&'static str, fn() -> Case);
+pub type Named = (&'static str, fn() -> Case);
 
 /// Small enough to commit, and to run in 16 KiB of RAM.
 pub const KIT: &[Named] = &[
@@ -20,13 +20,15 @@ pub const KIT: &[Named] = &[
     ("dense-extreme", dense_extreme),
     ("entry-edges", entry_edges),
     ("exit-overflow", exit_overflow),
-    ("tanh-sweep", || sweep(Tanh)),
-    ("leaky-sweep", || sweep(LeakyRelu(12345))),
+    ("tanh-sweep", || sweep(Tanh, Version::One)),
+    ("leaky-sweep", || sweep(LeakyRelu(12345), Version::One)),
     ("conv", conv),
     ("conv-extreme", conv_extreme),
     ("conv-transposed", conv_transposed),
     ("pool-upsample", pool_upsample),
     ("unet", unet),
+    ("subnormals", subnormals),
+    ("exponent-edges", exponent_edges),
 ];
 
 /// The forms whose instruction counts are stated.
@@ -35,6 +37,7 @@ pub const FIGURES: &[Named] = &[
     ("conv-9x9", || one_conv([64, 64, 4], 9, 8)),
     ("conv-7x7", || one_conv([16, 16, 16], 7, 64)),
     ("cenn", cenn),
+    ("flagger", crate::version_two::flagger),
 ];
 
 pub fn made(cases: &[Named]) -> Vec<(String, Case)> {
@@ -44,20 +47,20 @@ pub fn made(cases: &[Named]) -> Vec<(String, Case)> {
 /// Shapes that nobody chose, for the kernels that only an emulator can run.
 pub fn random() -> Vec<(String, Case)> {
     let case = |seed: u64| {
-        let (mut random, per_pixel) = (Random(seed), seed.is_multiple_of(2));
-        let draft = random.model(if per_pixel { Kind::Pixels } else { Kind::Patch });
-        let samples = if per_pixel { random.int(1, 100) as usize } else { 2 };
+        let (mut random, kind) = (Random(seed), Kind::ALL[seed as usize % 3]);
+        let draft = random.model(kind);
+        let samples = if kind == Kind::Pixels { random.int(1, 100) as usize } else { 2 };
         (format!("random-{seed}"), (draft.clone().sealed(), random.input(&draft, samples)))
     };
-    (0..100).map(case).collect()
+    (0..150).map(case).collect()
 }
 
-fn ordinary(mut net: Builder, samples: usize) -> Case {
+pub fn ordinary(mut net: Builder, samples: usize) -> Case {
     (net.finish(), net.draw(samples * net.entry.shape.values(), INPUT))
 }
 
 /// Ordinary samples, then a tiny, a bright, a huge, an absurd, a zero, a NaN and an infinite one.
-fn varied(net: Builder, samples: usize) -> Case {
+pub fn varied(net: Builder, samples: usize) -> Case {
     let size = net.entry.shape.values();
     let (file, mut input) = ordinary(net, samples);
     let mut last = input.rchunks_mut(size);
@@ -70,7 +73,7 @@ fn varied(net: Builder, samples: usize) -> Case {
 }
 
 /// Makes tensor 0 the input itself, rounded.
-fn unscaled(mut net: Builder) -> Builder {
+pub fn unscaled(mut net: Builder) -> Builder {
     let channels = net.entry.shape.channels.into();
     (net.entry.scale, net.entry.offset) =
         (floats(&vec![1.0; channels]), floats(&vec![0.0; channels]));
@@ -162,11 +165,37 @@ fn exit_overflow() -> Case {
     varied(net, 40)
 }
 
-/// Every 16-bit value, and for tanh larger ones.
-fn sweep(activation: engine::format::Activation<'static>) -> Case {
+/// Subnormal inputs under a huge scale, and subnormal outputs.
+fn subnormals() -> Case {
+    let mut net = Builder::pixel(2);
+    (net.entry.scale, net.entry.offset) = (floats(&[3e38, 1e-39]), floats(&[0.0, 0.4]));
+    (net.activation, net.exit_scale) = (Linear, 1e-40);
+    net.push(&[0], [1, 1, 2], Op::Identity);
+    let mut draft = net.draft();
+    draft.exit.offset = floats(&[0.0, 1e-41]);
+    (draft.sealed(), vec![1.1e-38, 0.0, -6e-39, 3e38, 2e-39, -3e38, 1e-36, 1e38])
+}
+
+/// Peaks on both sides of each change of exponent, under biases that show how they shrink.
+fn exponent_edges() -> Case {
+    let mut net = unscaled(Builder::pixel(2));
+    (net.activation, net.entry.exponent) = (Linear, true);
+    let filters = [0, 1, 0, 1, 0, 1, 1, 0];
+    net.push(&[0], [1, 1, 4], conv_op(Window::POINT, false, &filters, &[-1, -1001, 1001, 0], 0));
+    let peaks = [0, 1, 5, 31, 32, 40, 47, 48].map(|e| 32766.0 * 2f32.powi(e));
+    let around = |peak: f32| [peak.next_down(), -peak, peak.next_up(), peak * 1.5];
+    (
+        net.finish(),
+        peaks.into_iter().flat_map(around).flat_map(|x| [x, x / 32766.0 * 7.0]).collect(),
+    )
+}
+
+/// Every 16-bit value, and larger ones if the activation takes them.
+pub fn sweep(activation: Activation<'static>, version: Version) -> Case {
     let mut net = unscaled(Builder::pixel(1));
+    net.version = version;
     (net.activation, net.exit_scale) = (activation, 1.0);
-    let steep = if activation == Tanh { 32000 } else { 1 };
+    let steep = if activation.saturates() { 32000 } else { 1 };
     let filters = [[1, 0]; 32].into_iter().chain([[steep, 0]]).flatten().collect::<Vec<i16>>();
     let bias: Vec<i32> = (-16..16).chain([0]).collect();
     net.push(&[0], [1, 1, 33], conv_op(Window::POINT, false, &filters, &bias, 0));

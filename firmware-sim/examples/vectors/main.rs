@@ -12,19 +12,23 @@ mod draft;
 #[allow(dead_code, reason = "the engine's tests use the rest")]
 #[path = "../../../engine/tests/engine/random.rs"]
 mod random;
+mod version_two;
 
 use std::{env, error::Error, fs, path::Path};
 
 use engine::format::{Layout, Shape};
-use engine::{Digest, Kernel, Model};
+use engine::{Digest, Kernel, Model, RunError};
 use ndarray::ArrayViewD;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let (cases, kernel, folder, trained) = match &arguments[..] {
-        [set, folder, trained @ ..] if set == "kit" => {
-            (cases::made(cases::KIT), Kernel::Reference, folder, trained)
-        }
+        [set, folder, trained @ ..] if set == "kit" => (
+            cases::made(&[cases::KIT, version_two::KIT].concat()),
+            Kernel::Reference,
+            folder,
+            trained,
+        ),
         [set, folder] if set == "random" => (cases::random(), Kernel::Reference, folder, &[][..]),
         [set, folder] if set == "figures" => {
             (cases::made(cases::FIGURES), Kernel::fastest(), folder, &[][..])
@@ -37,37 +41,101 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let folder = Path::new(folder);
     fs::create_dir_all(folder)?;
-    let mut table = csv::Writer::from_path(folder.join("digests.csv"))?;
-    table.write_record(["model", "input", "digest", "missing"])?;
-    let mut record = |path: &str, file: &[u8], input: &[f32]| -> Result<(), Box<dyn Error>> {
-        let model = Model::load(file)?;
-        let samples = input.len() / model.input().values();
-        let mut output = vec![0.0; samples * model.output().values()];
-        let missing =
-            draft::with_engine(file, kernel, |e, arena| e.run(input, &mut output, arena))?;
-        let name = Path::new(path).with_extension("npy");
-        let name = name.file_name().ok_or("a model has no name")?.to_string_lossy();
-        let array = ArrayViewD::from_shape(axes(&model, samples), input)?;
-        ndarray_npy::write_npy(folder.join(&*name), &array)?;
-        let digest = format!("{:016x}", Digest::of(&output));
-        Ok(table.write_record([path, &name, &digest, &missing.to_string()])?)
-    };
-    for (name, (file, input)) in cases {
-        let path = format!("{name}.sieve");
-        fs::write(folder.join(&path), &file)?;
-        record(&path, &file, &input)?;
+    let mut table = Table::create(folder, "digests.csv")?;
+    for (name, (file, input)) in &cases {
+        let (path, model) = (format!("{name}.sieve"), Model::load(file)?);
+        fs::write(folder.join(&path), file)?;
+        table.record(&path, name, &model, input, whole_samples(file, kernel, input)?)?;
     }
     for path in trained {
         let file = fs::read(folder.join(path))?;
-        record(path, &file, &cases::trained(&file))?;
+        let (input, name) = (cases::trained(&file), Path::new(path).file_stem());
+        let name = name.ok_or("a model has no name")?.to_string_lossy();
+        table.record(
+            path,
+            &name,
+            &Model::load(&file)?,
+            &input,
+            whole_samples(&file, kernel, &input)?,
+        )?;
     }
-    Ok(table.flush()?)
+    if arguments[0] == "kit" {
+        other_lengths(folder, &cases)?;
+    }
+    Ok(())
+}
+
+/// Outputs in the model's layout, and the number of samples with a withheld one.
+type Outcome = (Vec<f32>, usize);
+
+fn whole_samples(file: &[u8], kernel: Kernel, input: &[f32]) -> Result<Outcome, RunError> {
+    draft::with_engine(file, kernel, |engine, arena| {
+        let mut output = draft::room(engine, input);
+        engine.run(input, &mut output, arena).map(|missing| (output, missing))
+    })
+}
+
+/// Writes `lengths.csv`: one signal for each stream at each length that gives it an output.
+fn other_lengths(folder: &Path, cases: &[(String, cases::Case)]) -> Result<(), Box<dyn Error>> {
+    let mut table = Table::create(folder, "lengths.csv")?;
+    for (name, (file, input)) in cases {
+        let model = Model::load(file)?;
+        for steps in version_two::LENGTHS.into_iter().filter(|_| model.is_stream()) {
+            let Some(draft) = draft::Draft::of(file).with_length(steps as u16) else { continue };
+            let (file, input) =
+                (draft.encode(), &input[..steps * usize::from(model.input().channels)]);
+            let (path, outcome) =
+                (format!("{name}.sieve"), whole_samples(&file, Kernel::Reference, input)?);
+            table.record(
+                &path,
+                &format!("{name}-{steps}"),
+                &Model::load(&file)?,
+                input,
+                outcome,
+            )?;
+        }
+    }
+    Ok(())
+}
+
+struct Table<'a> {
+    folder: &'a Path,
+    rows: csv::Writer<fs::File>,
+}
+
+impl<'a> Table<'a> {
+    fn create(folder: &'a Path, name: &str) -> csv::Result<Self> {
+        let mut rows = csv::Writer::from_path(folder.join(name))?;
+        rows.write_record(["model", "input", "digest", "missing"])?;
+        Ok(Self { folder, rows })
+    }
+
+    /// Writes the input under this `name`, and its row.
+    fn record(
+        &mut self,
+        path: &str,
+        name: &str,
+        model: &Model,
+        input: &[f32],
+        (output, missing): Outcome,
+    ) -> Result<(), Box<dyn Error>> {
+        let (name, samples) = (format!("{name}.npy"), input.len() / model.input().values());
+        ndarray_npy::write_npy(
+            self.folder.join(&name),
+            &ArrayViewD::from_shape(axes(model, samples), input)?,
+        )?;
+        let digest = format!("{:016x}", Digest::of(&output));
+        self.rows.write_record([path, &name, &digest, &missing.to_string()])?;
+        Ok(self.rows.flush()?)
+    }
 }
 
 fn axes(model: &Model, samples: usize) -> Vec<usize> {
     let Shape { height, width, channels } = model.input();
     let sample = match model.network().entry.layout {
         _ if model.is_per_pixel() => vec![channels],
+        Layout::ChannelsFirst if model.is_stream() => vec![channels, width],
+        Layout::ChannelsLast if model.is_stream() => vec![width, channels],
         Layout::ChannelsFirst => vec![channels, height, width],
         Layout::ChannelsLast => vec![height, width, channels],
     };
