@@ -24,7 +24,7 @@ fn network(version: Version) -> Vec<u8> {
     (draft.entry.scale, draft.exit.scale) = (floats(&[1e5]), floats(&[4e-5]));
     draft.entry.exponent = true;
     if version > Version::One {
-        draft.entry.passes = Passes { first: 6, trusted: 8, bits: 8 };
+        draft.entry.passes = Passes { first: 4, trusted: 6, bits: 8 };
     }
     for (source, (weights, activation)) in (0..).zip(WEIGHTS.iter().zip([LeakyRelu(8192), Linear]))
     {
@@ -75,17 +75,12 @@ fn a_bright_value_costs_the_rest_of_its_patch_no_precision() {
         input[CENTRE * SIDE + CENTRE] = bright;
         let (exact, found) = (in_floats(&input), run(&network(Version::Two), &input).0);
         assert!(relative_rms(&found, &exact, |at| !sees_centre(at)) < 1e-3, "{bright}");
-        let given: Vec<_> =
-            (0..exact.len()).filter(|&at| sees_centre(at) && !found[at].is_nan()).collect();
-        assert!(given.len() >= 20, "{bright}: only {} of 25 given", given.len());
-        for at in given {
-            let error = (f64::from(found[at]) - exact[at]).abs();
-            assert!(
-                error < 0.01 * exact[at].abs().max(1.0),
-                "{bright}: {} for {}",
-                found[at],
-                exact[at]
-            );
+        for at in (0..exact.len()).filter(|&at| sees_centre(at)) {
+            let (found, exact) = (f64::from(found[at]), exact[at]);
+            // The floor is 2⁸ output steps of 4 input steps, of which the value fills over 2¹³.
+            let faint = exact.abs() < f64::from(bright).abs() / 8.0;
+            let accurate = (found - exact).abs() < 0.01 * exact.abs().max(1.0);
+            assert!(accurate || found.is_nan() && faint, "{bright}: {found} for {exact}");
         }
     }
 }
