@@ -21,7 +21,7 @@ fn main() {
     let [target, flags] =
         ["TARGET", "CARGO_ENCODED_RUSTFLAGS"].map(|name| env::var(name).unwrap_or_default());
     let has_dsp = ["cortex-m55", "cortex-m85", "+dsp"].iter().any(|name| flags.contains(name));
-    if target == "thumbv7em-none-eabihf" || (target == "thumbv8m.main-none-eabihf" && has_dsp) {
+    if target.starts_with("thumbv7em-") || (target.starts_with("thumbv8m.main-") && has_dsp) {
         println!("cargo::rustc-cfg=dsp");
     }
 }

@@ -100,9 +100,10 @@ impl Axis {
         let (source, stride) = (source as i32, self.stride.max(1));
         let output = move |tap: i32| match self.transposed {
             true => Some(source * stride + tap - self.pad),
-            false => Some(source + self.pad - tap * self.dilation)
-                .filter(|start| start % stride == 0)
-                .map(|start| start / stride),
+            false => {
+                let start = source + self.pad - tap * self.dilation;
+                start.checked_div(stride).filter(|output| output * stride == start)
+            }
         };
         (0..self.kernel)
             .filter_map(output)

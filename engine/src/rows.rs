@@ -8,24 +8,8 @@ use crate::operators::{ACROSS, DOWN, Site, average, corner_weights};
 /// The channels whose sums are held at once. Channels come in pairs, so two always divide them.
 const SUMS: usize = if cfg!(vector) { 16 } else { 2 };
 
-/// Writes one `row` of a layer that is not a convolution, marks the places whose results are out of
-/// range, and says whether there was none. `source(n, y)` is row `y` of source number `n`.
-#[cfg_attr(vector, inline(always))]
-#[cfg_attr(not(vector), inline(never))]
-pub(crate) fn fill<'a>(
-    site: &Site,
-    row: usize,
-    exponent: u32,
-    source: impl Fn(usize, usize) -> &'a [i16],
-    output: &mut [i16],
-) -> bool {
-    let layer = site.layer;
-    results(site, row, exponent, source, output);
-    let unchanged = matches!(layer.activation, Activation::Linear) && layer.op.traits().keeps_peak;
-    unchanged || activate(layer.activation, layer.shape, output)
-}
-
-/// Like [`fill`], but leaves the results saturated to 16 bits, before the activation.
+/// Writes the results of one `row` of a layer that is not a convolution, saturated to 16 bits and
+/// before the activation. `source(n, y)` is row `y` of source number `n`.
 #[cfg_attr(vector, inline(always))]
 #[cfg_attr(not(vector), inline(never))]
 pub(crate) fn results<'a>(

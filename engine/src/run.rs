@@ -51,7 +51,7 @@ impl<'a> Engine<'a> {
             return Err(RunError::Packed { needed });
         }
         let runs = match kernel {
-            Kernel::Reference | Kernel::Portable => crate::portable::runs(&model),
+            Kernel::Reference | Kernel::Portable => true,
             #[cfg(vector)]
             _ => Vector::runs(&model) || !kernel.is_available(),
             #[cfg(not(vector))]

@@ -1,6 +1,6 @@
 //! The largest and the mean of a window.
 
-use super::{ACROSS, At, DOWN, Operands, Operator, Site, Timing, Traits};
+use super::{ACROSS, At, Operands, Operator, Site, Timing, Traits};
 use crate::Fault;
 use crate::arithmetic::rescale;
 use crate::check::require;
@@ -19,9 +19,10 @@ pub(crate) fn average(sum: i64, count: usize, gain: u8) -> i32 {
 fn check(window: &Window, site: &Site) -> Result<Run, Fault> {
     site.keeps_channels()?;
     site.check_window(window, false)?;
-    for axis in [DOWN, ACROSS] {
-        let (outputs, size) = (site.layer.shape.size()[axis], site.sources[0].size()[axis]);
-        let covered = |output: u16| window.axes(false)[axis].taps(output.into(), size).count > 0;
+    let (shape, source, [down, across]) = (site.layer.shape, site.sources[0], window.axes(false));
+    let axes = [(down, shape.height, source.height), (across, shape.width, source.width)];
+    for &(axis, outputs, size) in &axes {
+        let covered = |output: u16| axis.taps(output.into(), size).count > 0;
         require(covered(0) && covered(outputs - 1), Fault::Window)?;
     }
     Ok(Run::Whole)

@@ -9,7 +9,7 @@ use super::floats::{Input, Output};
 use super::rings::{Rings, open};
 use super::{Fed, LANES, Pair, Quad, tile};
 use crate::Model;
-use crate::arithmetic::{MISSING, exponent, half, in_range, magnitude, rescale, shrink};
+use crate::arithmetic::{MISSING, exponent, half, in_range, magnitude, rescale, shrink, softmax};
 use crate::format::{Activation, Conv, Entry, Layer, Network, Op};
 use crate::overflow::Run;
 
@@ -99,13 +99,18 @@ impl Block<'_> {
         }
         self.leave(open(tensors, self.place(network.layers.len())).1, input, &mut output);
         let mut missing = 0;
-        for (group, marks) in self.marks.iter().enumerate() {
-            if marks.iter().fold(0, |any, mark| any | mark) & BAD == 0 {
+        let (exit, step) = (&network.exit, output.channel_step);
+        for (group, marks @ [a, b, c, d]) in self.marks.iter().enumerate() {
+            if (a | b | c | d) & BAD == 0 && !exit.softmax {
                 continue;
             }
-            for (pixel, _) in (group * LANES..input.pixels).zip(marks).filter(|(_, m)| **m >= BAD) {
-                (0..network.exit.scale.len()).for_each(|c| output.set(pixel, c, MISSING));
-                missing += 1;
+            for (pixel, &mark) in (group * LANES..input.pixels).zip(marks) {
+                if mark >= BAD {
+                    (0..exit.scale.len()).for_each(|channel| output.set(pixel, channel, MISSING));
+                    missing += 1;
+                } else if exit.softmax {
+                    softmax(output.place(pixel, exit.scale.len()), step);
+                }
             }
         }
         missing
@@ -132,7 +137,7 @@ impl Block<'_> {
             for (channel, scaled) in self.scaled.iter_mut().enumerate() {
                 let (first, terms) = if entry.mix { (0, inputs) } else { (channel, 1) };
                 let offsets = [entry.offset.at(channel); LANES];
-                *scaled = input.mix(offsets, group, first, entry.scale.row(channel, terms));
+                *scaled = input.mix(entry, offsets, group, first, entry.scale.row(channel, terms));
             }
             if entry.exponent {
                 let larger = |peaks: [u32; LANES], scaled: &[f32; LANES]| {
@@ -171,15 +176,26 @@ impl Block<'_> {
                     let weights = [weights.at(2 * index), weights.at(2 * index + 1)];
                     self.weighted_sums(layer, index, &weights, *shift, before)
                 }
-                _ => self.weighted_sums(layer, index, &[1], 0, before),
+                Op::Multiply { shift } => self.products(layer, index, *shift, before),
+                Op::Identity => self.weighted_sums(layer, index, &[1], 0, before),
+                // None of these is part of a per-pixel model.
+                Op::MaxPool(_)
+                | Op::Upsample(_)
+                | Op::Depthwise(_)
+                | Op::AveragePool { .. }
+                | Op::DepthToSpace(_)
+                | Op::Pad { .. }
+                | Op::Resize { .. } => return,
             };
             let channel = Channel { quads, pairs, index };
             match layer.activation {
                 Activation::Tanh => tile::tanh(self.sums, shift, channel),
-                // Apart, so that each gets a loop of its own.
-                Activation::Linear => self.activate(Activation::Linear, shift, channel),
-                leaky @ Activation::LeakyRelu(_) => self.activate(leaky, shift, channel),
-                Activation::Prelu(_) | Activation::Clip { .. } | Activation::Table(_) => {}
+                Activation::Linear => self.rectify(1 << 15, shift, channel),
+                Activation::LeakyRelu(slope) => self.rectify(slope.into(), shift, channel),
+                Activation::Prelu(slopes) => self.rectify(slopes.at(index).into(), shift, channel),
+                other @ (Activation::Clip { .. } | Activation::Table(_)) => {
+                    self.activate(other, shift, channel)
+                }
             }
         }
     }
@@ -248,17 +264,49 @@ impl Block<'_> {
         shift
     }
 
-    #[inline(always)]
-    fn activate(&mut self, activation: Activation, shift: u8, mut channel: Channel) {
+    /// Multiplies one channel of the first source by that of the second, or by its only one.
+    #[inline(never)]
+    fn products(&mut self, layer: &Layer, channel: usize, shift: u8, before: &[Quad]) -> u8 {
+        self.weighted_sums(layer, channel, &[1], 0, before);
+        let second = layer.sources.last().copied().unwrap_or(0);
+        let channel =
+            if self.model.network().tensor(second.into()).channels == 1 { 0 } else { channel };
+        let quads = self.groups(before, second).map_while(|group| group.get(channel / 2));
+        for (sums, quad) in self.sums.iter_mut().zip(quads) {
+            for (sum, &pair) in sums.iter_mut().zip(quad) {
+                *sum = *sum * i32::from(cast::<_, [i16; 2]>(pair)[channel % 2]) + half(shift);
+            }
+        }
+        shift
+    }
+
+    /// Stores the shifted sums, the negative ones times `slope·2⁻¹⁵`.
+    #[inline(never)]
+    fn rectify(&mut self, slope: i32, shift: u8, mut channel: Channel) {
         for (group, (sums, marks)) in self.sums.iter().zip(&mut *self.marks).enumerate() {
             let Some(values) = channel.group(group) else { return };
-            for lane in 0..LANES {
-                let (value, fits) = activation.apply(sums[lane].wrapping_shr(shift.into()), 0);
-                values[2 * lane] = value;
-                if !fits {
+            each_lane!(|lane| {
+                let result = sums[lane].wrapping_shr(shift.into());
+                if in_range(result) {
+                    let sloped = (result * slope + half(15)) >> 15;
+                    values[2 * lane] = if result < 0 { sloped } else { result } as i16;
+                } else {
                     cold_path();
                     marks[lane] |= BAD;
                 }
+            });
+        }
+    }
+
+    #[inline(never)]
+    fn activate(&mut self, activation: Activation, shift: u8, mut channel: Channel) {
+        for (group, (sums, marks)) in self.sums.iter().zip(&mut *self.marks).enumerate() {
+            let index = channel.index;
+            let Some(values) = channel.group(group) else { return };
+            for lane in 0..LANES {
+                let (value, fits) = activation.apply(sums[lane].wrapping_shr(shift.into()), index);
+                values[2 * lane] = value;
+                marks[lane] |= if fits { 0 } else { BAD };
             }
         }
     }
@@ -277,7 +325,7 @@ impl Block<'_> {
                 let mut floats =
                     from_fn(|lane| scaling.restore(values[2 * lane], marks[lane] & !BAD));
                 if !bypass.is_empty() {
-                    floats = input.mix(floats, group, 0, bypass);
+                    floats = input.mix(entry, floats, group, 0, bypass);
                 }
                 for ((pixel, float), mark) in (group * LANES..output.pixels).zip(floats).zip(marks)
                 {

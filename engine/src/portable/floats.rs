@@ -4,7 +4,7 @@ use core::ops::{Deref, Range};
 
 use super::LANES;
 use crate::RunError;
-use crate::format::{Layout, Numbers};
+use crate::format::{Entry, Layout, Numbers};
 
 /// Channel `c` of pixel `p` is `values[p·pixel_step + c·channel_step]`.
 #[derive(Clone, Copy, Debug)]
@@ -50,18 +50,22 @@ impl<Values: Deref<Target = [f32]>> Floats<Values> {
 }
 
 impl Input<'_> {
-    /// Each pixel's value in one `channel`.
+    /// Visits each pixel's value in one `channel`.
     #[inline(always)]
-    pub fn channel(&self, channel: usize) -> impl Iterator<Item = f32> {
-        let values = self.values.get(self.span(channel)).unwrap_or_default();
-        strided(self.pixel_step).map_while(|at| values.get(at).copied())
+    pub fn each(&self, channel: usize, mut visit: impl FnMut(f32)) {
+        let (values, mut at) = (self.values.get(self.span(channel)).unwrap_or_default(), 0);
+        while let Some(&value) = values.get(at) {
+            visit(value);
+            at = at.wrapping_add(self.pixel_step);
+        }
     }
 
     /// Adds to each lane's sum the products of `weights` with the channels from `first` on, left to
-    /// right, for the four pixels of a `group`. Lanes past the last pixel repeat it.
+    /// right, for the four pixels of a `group`, after the `entry`'s clip. Lanes past the last pixel repeat it.
     #[inline(never)]
     pub fn mix(
         &self,
+        entry: &Entry,
         mut sums: [f32; LANES],
         group: usize,
         first: usize,
@@ -79,9 +83,12 @@ impl Input<'_> {
         }
         for (channel, &weight) in weights.bytes().as_chunks().0.iter().enumerate() {
             let at = channel * self.channel_step;
-            for (sum, values) in sums.iter_mut().zip(&lanes) {
-                *sum += f32::from_le_bytes(weight) * values.get(at).unwrap_or(&0.0);
+            let value = |lane: usize| lanes[lane].get(at).copied().unwrap_or(0.0);
+            let mut values = [value(0), value(1), value(2), value(3)];
+            if !entry.clip.is_empty() {
+                values = clipped(entry, first + channel, values);
             }
+            each_lane!(|lane| sums[lane] += f32::from_le_bytes(weight) * values[lane]);
         }
         sums
     }
@@ -93,7 +100,20 @@ impl Input<'_> {
     }
 }
 
+#[cold]
+fn clipped(entry: &Entry, channel: usize, mut values: [f32; LANES]) -> [f32; LANES] {
+    values.iter_mut().for_each(|value| *value = entry.clipped(channel, *value));
+    values
+}
+
 impl Output<'_> {
+    /// From the first of one pixel's `channels` to the last.
+    #[inline(always)]
+    pub fn place(&mut self, pixel: usize, channels: usize) -> &mut [f32] {
+        let place = self.index(pixel, 0)..self.index(pixel, channels - 1) + 1;
+        self.values.get_mut(place).unwrap_or_default()
+    }
+
     #[inline(always)]
     pub fn set(&mut self, pixel: usize, channel: usize, value: f32) {
         let index = self.index(pixel, channel);
@@ -108,10 +128,4 @@ impl Output<'_> {
         let values = self.values.get_mut(start..).unwrap_or_default();
         Floats { values, pixels, pixel_step: self.pixel_step, channel_step: self.channel_step }
     }
-}
-
-/// Zero and the multiples of `step`. It takes fewer instructions than `step_by`.
-#[inline(always)]
-pub(super) fn strided(step: usize) -> impl Iterator<Item = usize> {
-    core::iter::successors(Some(0), move |at: &usize| Some(at.wrapping_add(step)))
 }

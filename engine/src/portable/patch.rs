@@ -1,61 +1,123 @@
-//! A patch on its way through the rings.
+//! A patch on its way through the rings, in one pass or more.
 
 use core::hint::cold_path;
 
 use bytemuck::{cast_slice, cast_slice_mut, try_cast_slice};
 
-use super::floats::{Input, Output, strided};
-use super::rings::{Sources, open};
-use super::{Fed, Stream, conv};
-use crate::arithmetic::{MISSING, exponent, in_range, magnitude};
-use crate::format::{Entry, Op};
-use crate::{RunError, rows};
+use super::floats::{Input, Output};
+use super::rings::{Rings, open};
+use super::row::Row;
+use super::{Fed, Pair};
+use crate::arithmetic::{MARK, MAX_EXPONENT, MISSING, in_range, magnitude, need, softmax};
+use crate::format::{Entry, Version};
+use crate::passes::{Pass, Survey};
+use crate::{Model, RunError, marks};
 
-/// How far the current patch has come.
+/// The memory of a patch or per-pixel model, and how far its current patch has come.
+#[derive(Debug)]
+pub(super) struct Patches<'a> {
+    pub model: &'a Model<'a>,
+    pub rings: Rings,
+    pub arena: &'a mut [Pair],
+    pub passes: Passes,
+    pub progress: Progress,
+}
+
+/// What lasts from one pass over a patch to the next.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Passes {
+    /// The pixels surveyed.
+    surveyed: usize,
+    /// Of the largest values alone, which is quick and settles the first pass.
+    peaks: Survey,
+    /// Of every value. It is made during the first pass, if another may follow.
+    all: Survey,
+    /// The pass under way, unless it is the first.
+    later: Option<Pass>,
+    /// Whether the pass has ended and left a place withheld.
+    unfinished: bool,
+}
+
+/// How far the current pass has come.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Progress {
-    surveyed: usize,
-    /// The largest [`magnitude`] in the survey.
-    peak: u32,
     /// The pixels in the input row that is being filled.
     entered: usize,
     /// The pixels of the latest output row that have not yet been given.
     pending: usize,
-    out_of_range: bool,
+    /// Whether any tensor has had a withheld place.
+    marked: bool,
+    /// Whether any output has been withheld.
+    withheld: bool,
 }
 
-impl Stream<'_> {
-    pub(super) fn survey_patch(&mut self, input: Input) -> Result<(), RunError> {
+impl Patches<'_> {
+    /// Abandons the patch in progress.
+    pub fn restart(&mut self) {
+        (self.passes, self.progress) = Default::default();
+        self.rings.rewind();
+    }
+
+    /// The pass that could fill places which the latest one withheld.
+    pub fn next_pass(&self) -> Option<Pass> {
+        self.passes.all.after(self.model.network(), self.pass()).filter(|_| self.passes.unfinished)
+    }
+
+    /// Starts that pass, if there is one.
+    pub fn again(&mut self) -> bool {
+        let Some(pass) = self.next_pass() else { return false };
+        (self.passes.later, self.passes.unfinished) = (Some(pass), false);
+        self.passes.surveyed = self.model.input().pixels();
+        true
+    }
+
+    #[inline(never)]
+    fn pass(&self) -> Pass {
+        self.passes.later.unwrap_or_else(|| self.passes.peaks.first(self.model.network()))
+    }
+
+    #[inline(never)]
+    pub fn survey(&mut self, input: Input) -> Result<(), RunError> {
         if !self.model.needs_survey() {
             return Ok(());
         }
-        if input.pixels > self.model.input().pixels() - self.progress.surveyed {
+        if self.passes.surveyed == 0 {
+            self.passes = Passes::default();
+        }
+        if input.pixels > self.model.input().pixels() - self.passes.surveyed {
             return Err(RunError::Survey);
         }
         let entry = &self.model.network().entry;
-        let mut peak = self.progress.peak;
         for channel in 0..entry.offset.len() {
-            let scaling = entry.channel(channel);
-            input.channel(channel).for_each(|x| peak = peak.max(magnitude(scaling.apply(x))));
+            let (scaling, mut peak) = (entry.channel(channel), 0);
+            input.each(channel, |x| peak = peak.max(magnitude(scaling.apply(x))));
+            // A missing value hides the peak of the others, and a clip moves it.
+            if need(peak) > MAX_EXPONENT || !entry.clip.is_empty() {
+                survey_each(&mut self.passes.peaks, entry, input, channel);
+            } else {
+                self.passes.peaks.add(f32::from_bits(peak));
+            }
         }
-        self.progress.peak = peak;
-        self.progress.surveyed += input.pixels;
+        self.passes.surveyed += input.pixels;
         Ok(())
     }
 
-    pub(super) fn advance_patch(
+    /// With `overlay`, only places at which `output` holds NaN are written.
+    #[inline(never)]
+    pub fn advance(
         &mut self,
         input: Input,
         mut output: Output,
+        overlay: bool,
     ) -> Result<Fed, RunError> {
-        let network = self.model.network();
-        if self.model.needs_survey() && self.progress.surveyed < self.model.input().pixels() {
+        let (network, pass, mut fed) = (self.model.network(), self.pass(), Fed::default());
+        if self.model.needs_survey() && self.passes.surveyed < self.model.input().pixels() {
             return Err(RunError::Survey);
         }
-        let mut fed = Fed::default();
         loop {
             if self.progress.pending > 0 {
-                fed.given += self.leave(output.part(fed.given, self.progress.pending));
+                fed.given +=
+                    self.leave(output.part(fed.given, self.progress.pending), pass, overlay);
                 if self.progress.pending > 0 {
                     return Ok(fed);
                 }
@@ -63,95 +125,145 @@ impl Stream<'_> {
             let Some(tensor) = self.rings.next(network) else { break };
             let width = usize::from(network.tensor(tensor).width);
             if tensor == 0 {
-                fed.taken += self.enter(input.part(fed.taken, width - self.progress.entered));
+                fed.taken += self.enter(input.part(fed.taken, width - self.progress.entered), pass);
                 if self.progress.entered < width {
                     return Ok(fed);
                 }
                 self.progress.entered = 0;
             } else {
-                self.progress.out_of_range |= self.make_row(tensor) != Some(true);
+                self.progress.marked |= self.make_row(tensor, pass.exponent) != Some(true);
             }
             self.rings.advance(tensor);
             if tensor == network.layers.len() {
                 self.progress.pending = width;
             }
         }
-        (fed.samples, fed.missing) = (1, self.progress.out_of_range.into());
-        self.restart();
+        let Progress { marked, withheld, .. } = core::mem::take(&mut self.progress);
+        (self.passes.surveyed, self.passes.unfinished) = (0, withheld);
+        self.rings.rewind();
+        (fed.samples, fed.missing) =
+            (1, (withheld || marked && network.version == Version::One).into());
         Ok(fed)
     }
 
     /// Adds `input` to the row of tensor 0 that is being filled, and counts its pixels.
     #[inline(never)]
-    fn enter(&mut self, input: Input) -> usize {
-        let entry = &self.model.network().entry;
-        let (pitch, exponent) = (entry.shape.paired_channels(), exponent(self.progress.peak));
+    fn enter(&mut self, input: Input, pass: Pass) -> usize {
+        let network = self.model.network();
+        let (entry, pitch) = (&network.entry, network.entry.shape.paired_channels());
         let row: &mut [i16] =
             cast_slice_mut(open(self.arena, self.rings.place(0, self.rings.made(0))).1);
-        let mut good = true;
+        let places = row.get_mut(self.progress.entered * pitch..).unwrap_or_default();
+        let surveys =
+            self.passes.later.is_none() && self.passes.peaks.after(network, pass).is_some();
         for channel in 0..entry.offset.len() {
-            let scaling = entry.channel(channel);
-            let slots = row.get_mut(self.progress.entered * pitch + channel..).unwrap_or_default();
-            for (input, at) in input.channel(channel).zip(strided(pitch)) {
-                let value = Entry::quantize(scaling.apply(input), exponent);
-                let Some(slot) = slots.get_mut(at) else { break };
-                *slot = value as i16;
-                if !in_range(value) {
-                    cold_path();
-                    good = false;
-                }
+            if surveys {
+                survey_each(&mut self.passes.all, entry, input, channel);
             }
+            self.progress.marked |= !enter_channel(entry, input, channel, pass.exponent, places);
         }
-        self.progress.out_of_range |= !good;
         self.progress.entered += input.pixels;
         input.pixels
     }
 
-    /// Makes the next row of a layer's tensor, and says whether it is in range.
+    /// Makes the next row of a layer's tensor, and says whether none of its results is out of range.
     #[inline(never)]
-    fn make_row(&mut self, tensor: usize) -> Option<bool> {
+    fn make_row(&mut self, tensor: usize, exponent: u32) -> Option<bool> {
         let (network, index, row) = (self.model.network(), tensor - 1, self.rings.made(tensor));
-        let layer = network.layers.get(index)?;
-        let (arena, gathered) = self.arena.split_at_mut_checked(self.rings.words())?;
-        let (before, output) = open(arena, self.rings.place(tensor, row));
-        let (sources, output) = (Sources { rings: &self.rings, before }, cast_slice_mut(output));
-        if let Op::Conv(conv) = &layer.op {
-            let (run, exponent) = (self.model.run_of(index), exponent(self.progress.peak));
-            let job = conv::Row { network, layer, conv, run, exponent, sources, row };
-            return job.fill(gathered.as_chunks_mut().0, output);
-        }
-        let source = |number: usize, y| {
-            let pairs = sources.row(layer.sources.get(number).copied().unwrap_or(0), y);
+        let (layer, rings) = (network.layers.get(index)?, &self.rings);
+        let (arena, gathered) = self.arena.split_at_mut_checked(rings.words())?;
+        let (before, output) = open(arena, rings.place(tensor, row));
+        let (site, output) = (&network.site(layer), cast_slice_mut(output));
+        let source: &dyn Fn(usize, usize) -> _ = &|number, y| {
+            let tensor = layer.sources.get(number).copied().unwrap_or(0);
+            let pairs = before.get(rings.place(tensor.into(), y)).unwrap_or_default();
             try_cast_slice(pairs).unwrap_or_default()
         };
-        Some(rows::fill(&network.site(layer), row, 0, source, output))
+        let job = Row { site, run: self.model.run_of(index), exponent, row, source };
+        let clear = job.fill(Some(layer.activation), gathered.as_chunks_mut().0, output);
+        if self.progress.marked {
+            marks::spread(site, row, source, output);
+        }
+        Some(clear)
     }
 
     /// Fills `output` from the latest row of the last tensor, and counts its pixels.
     #[inline(never)]
-    fn leave(&mut self, output: Output) -> usize {
+    fn leave(&mut self, mut output: Output, pass: Pass, overlay: bool) -> usize {
         let (network, shape) = (self.model.network(), self.model.output());
-        let (pitch, exponent) = (shape.paired_channels(), exponent(self.progress.peak));
+        let (exit, channels, step) =
+            (&network.exit, usize::from(shape.channels), output.channel_step);
         let row: &[i16] = cast_slice(open(self.arena, self.rings.place(network.layers.len(), 0)).1);
         let first = usize::from(shape.width) - self.progress.pending;
-        let mut good = true;
-        for channel in 0..shape.channels.into() {
-            let (scaling, span) = (network.exit.channel(channel), output.span(channel));
-            let Some(values) = row.get(first * pitch + channel..) else { break };
-            let Some(slots) = output.values.get_mut(span) else { break };
-            let (mut from, mut to) = (0, 0);
-            while let (Some(&value), Some(slot)) = (values.get(from), slots.get_mut(to)) {
-                *slot = scaling.restore(value, exponent);
-                if !slot.is_finite() {
-                    cold_path();
-                    // Processors differ in the bits of a NaN that they make.
-                    (*slot, good) = (MISSING, false);
-                }
-                (from, to) = (from + pitch, to + output.pixel_step);
+        for pixel in 0..output.pixels {
+            let start = (first + pixel) * shape.paired_channels();
+            let Some(place @ [lead, ..]) = row.get(start..start + channels) else { break };
+            let slots = output.place(pixel, channels);
+            if overlay && slots.first().is_some_and(|kept| !kept.is_nan()) {
+                continue;
+            }
+            if *lead == MARK
+                || !pass.resolves(place)
+                || !exit.restore_place(place, pass.exponent, slots, step)
+            {
+                cold_path();
+                (0..channels).for_each(|channel| output.set(pixel, channel, MISSING));
+                self.progress.withheld = true;
+            } else if exit.softmax {
+                softmax(slots, step);
             }
         }
-        self.progress.out_of_range |= !good;
         self.progress.pending -= output.pixels;
         output.pixels
     }
+}
+
+impl crate::format::Exit<'_> {
+    /// Writes a `place` to every `step`th of `slots`, and says whether its outputs are finite.
+    #[inline(never)]
+    fn restore_place(&self, place: &[i16], exponent: u32, slots: &mut [f32], step: usize) -> bool {
+        let (mut at, mut probe) = (0, 0.0);
+        for (channel, &value) in place.iter().enumerate() {
+            let Some(slot) = slots.get_mut(at) else { break };
+            *slot = self.scaled(channel, value, exponent);
+            // Zero times a float is zero, unless the float is not finite.
+            (at, probe) = (at + step, probe * *slot);
+        }
+        probe == 0.0
+    }
+}
+
+#[inline(never)]
+fn survey_each(survey: &mut Survey, entry: &Entry, input: Input, channel: usize) {
+    input.each(channel, |x| survey.add(entry.channel(channel).apply(entry.clipped(channel, x))));
+}
+
+/// Fills one `channel` of some `places` of tensor 0, marks those that are out of range, and says
+/// whether there was none. Channel 0 must come first.
+#[inline(never)]
+fn enter_channel(
+    entry: &Entry,
+    input: Input,
+    channel: usize,
+    exponent: u32,
+    places: &mut [i16],
+) -> bool {
+    let (scaling, pitch, clips) =
+        (entry.channel(channel), entry.shape.paired_channels(), !entry.clip.is_empty());
+    let (mut at, mut clear) = (channel, true);
+    input.each(channel, |x| {
+        let x = if clips { entry.clipped(channel, x) } else { x };
+        let value = Entry::quantize(scaling.apply(x), exponent);
+        if !in_range(value) {
+            cold_path();
+            clear = false;
+            if let Some(lead) = places.get_mut(at - channel) {
+                *lead = MARK;
+            }
+        } else if let Some(slot) = places.get_mut(at) {
+            *slot = value as i16;
+        }
+        at += pitch;
+    });
+    clear
 }

@@ -3,6 +3,7 @@
 use bytemuck::cast;
 
 use super::block::Channel;
+use super::conv::Filters;
 use super::floats::{Input, Output};
 use super::{LANES, Pair, Quad, WeightPair};
 use crate::arithmetic;
@@ -15,11 +16,12 @@ pub(super) const SHORT: usize = 1 << 15;
 #[inline(always)]
 fn dot(mut sums: [i32; LANES], quads: &[Quad], weights: &[WeightPair]) -> [i32; LANES] {
     for (quad, &[a, b, c, d]) in quads.iter().zip(weights) {
-        let weights = [i16::from_le_bytes([a, b]), i16::from_le_bytes([c, d])].map(i32::from);
-        for (sum, &pair) in sums.iter_mut().zip(quad) {
-            let [first, second] = cast::<_, [i16; 2]>(pair).map(i32::from);
-            *sum += first * weights[0] + second * weights[1];
-        }
+        let weights =
+            [i32::from(i16::from_le_bytes([a, b])), i32::from(i16::from_le_bytes([c, d]))];
+        each_lane!(|lane| {
+            let [first, second]: [i16; 2] = cast(quad[lane]);
+            sums[lane] += i32::from(first) * weights[0] + i32::from(second) * weights[1];
+        });
     }
     sums
 }
@@ -50,9 +52,17 @@ pub(super) fn accumulate(
     }
 }
 
-/// Shifts, activates and stores four sums, `step` apart, if there is a quick way to, and says whether
-/// it did. Here there is none.
-pub(super) fn activate(_: Activation, _: &[i64; LANES], _: u8, _: &mut [i16], _: usize) -> bool {
+/// Whether [`weigh`] ever succeeds.
+pub(super) const WEIGHS: bool = false;
+
+/// Whether [`weigh`] can apply this activation.
+pub(super) fn fuses(_: Activation) -> bool {
+    false
+}
+
+/// Writes the results of all `filters` on four gathered windows, saturated or with an activation that
+/// it [`fuses`], if there is a quick way to, and says whether it did. Here there is none.
+pub(super) fn weigh(_: &Filters, _: Option<Activation>, _: &[Quad], _: &mut [i16]) -> bool {
     false
 }
 

@@ -5,9 +5,9 @@
 
 use core::ops::Range;
 
-use super::Pair;
 use crate::Model;
-use crate::format::{Layer, MAX_LAYERS, Network};
+use crate::format::{MAX_LAYERS, Network};
+use crate::operators::DOWN;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Ring {
@@ -46,12 +46,11 @@ impl Rings {
             (ring.rows, ring.height) = (1, shape.height);
         }
         while let Some(tensor) = plan.next(network) {
-            if let Some(layer) = network.layers.get(tensor.wrapping_sub(1)) {
-                let read = rows_read(network, layer, plan.made(tensor));
-                for &source in layer.sources.iter().filter(|_| !read.is_empty()) {
-                    if let Some(ring) = plan.rings.get_mut(usize::from(source)) {
-                        ring.rows = ring.rows.max(ring.made - read.start as u16);
-                    }
+            let row = plan.made(tensor);
+            for (source, read) in (0..).map_while(|number| rows_read(network, tensor, row, number))
+            {
+                if let Some(ring) = plan.rings.get_mut(source).filter(|_| !read.is_empty()) {
+                    ring.rows = ring.rows.max(ring.made - read.start as u16);
                 }
             }
             plan.advance(tensor);
@@ -85,15 +84,14 @@ impl Rings {
         while self.is_complete(self.wanted) {
             self.wanted = (0..=self.last).rfind(|&tensor| !self.is_complete(tensor))?;
         }
-        while let Some(layer) = network.layers.get(self.wanted.wrapping_sub(1)) {
-            let read = rows_read(network, layer, self.made(self.wanted));
-            let mut sources = layer.sources.iter().map(|&source| usize::from(source));
-            match sources.find(|&source| !read.is_empty() && self.made(source) < read.end) {
-                Some(source) => {
-                    self.rings.get_mut(source)?.waiting = self.wanted as u16;
-                    self.wanted = source;
-                }
-                None => break,
+        let mut number = 0;
+        while let Some((source, read)) =
+            rows_read(network, self.wanted, self.made(self.wanted), number)
+        {
+            number += 1;
+            if !read.is_empty() && self.made(source) < read.end {
+                self.rings.get_mut(source)?.waiting = self.wanted as u16;
+                (self.wanted, number) = (source, 0);
             }
         }
         Some(self.wanted)
@@ -115,6 +113,7 @@ impl Rings {
     }
 
     /// Where a `row` of `tensor` lies, in pairs.
+    #[inline(never)]
     pub fn place(&self, tensor: usize, row: usize) -> Range<usize> {
         let ring = self.ring(tensor);
         let start = ring.start as usize + row % usize::from(ring.rows).max(1) * ring.row as usize;
@@ -130,27 +129,21 @@ impl Rings {
     }
 }
 
-/// The rows of its sources that `layer` reads for one `row`.
-fn rows_read(network: &Network, layer: &Layer, row: usize) -> Range<usize> {
-    network.site(layer).rows_read(0, row)
+/// The tensor that is source number `source` of `tensor`, and its rows that one `row` reads.
+#[inline(never)]
+fn rows_read(
+    network: &Network,
+    tensor: usize,
+    row: usize,
+    source: usize,
+) -> Option<(usize, Range<usize>)> {
+    let layer = network.layers.get(tensor.wrapping_sub(1))?;
+    let source = usize::from(*layer.sources.get(source)?);
+    Some((source, layer.op.reads(DOWN, row, network.tensor(source).height).range()))
 }
 
 /// All that lies before `place`, to read, and `place` itself, to write.
 pub(super) fn open<T>(arena: &mut [T], place: Range<usize>) -> (&[T], &mut [T]) {
     let (before, rest) = arena.split_at_mut_checked(place.start).unwrap_or_default();
     (before, rest.get_mut(..place.len()).unwrap_or_default())
-}
-
-/// The rows that a layer may read while it writes one of its own.
-#[derive(Clone, Copy)]
-pub(super) struct Sources<'a> {
-    pub rings: &'a Rings,
-    pub before: &'a [Pair],
-}
-
-impl<'a> Sources<'a> {
-    /// One row, `[column][pair]`.
-    pub fn row(self, tensor: u16, row: usize) -> &'a [Pair] {
-        self.before.get(self.rings.place(tensor.into(), row)).unwrap_or_default()
-    }
 }

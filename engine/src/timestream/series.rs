@@ -26,7 +26,13 @@ impl<'a> From<&'a [i16]> for Samples<'a> {
 }
 
 impl Samples<'_> {
-    pub(super) fn len(self) -> usize {
+    /// Whether there are none.
+    pub fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many values there are.
+    pub fn len(self) -> usize {
         match self {
             Self::Floats(values) => values.len(),
             Self::Counts(values) => values.len(),
