@@ -7,12 +7,12 @@ use core::ptr::NonNull;
 use core::slice;
 
 use engine::format::{Layout, Shape};
-use engine::{Digest, LoadError, Model, RunError, Stream};
+use engine::{Digest, Fed, LoadError, Model, ModelSlot, RunError, Samples, Stream};
 
-/// Enough state for `skysieve_load` on bare metal, where a model has at most 32 layers.
-pub const SKYSIEVE_STATE_BYTES_BARE: usize = 3328;
+/// Enough state for `skysieve_load` on bare metal, where a model has at most 64 layers.
+pub const SKYSIEVE_STATE_BYTES_BARE: usize = 7680;
 /// Enough state for `skysieve_load` under an operating system.
-pub const SKYSIEVE_STATE_BYTES_HOSTED: usize = 36864;
+pub const SKYSIEVE_STATE_BYTES_HOSTED: usize = 49152;
 
 const STATE_BYTES: usize = size_of::<Skysieve>() + align_of::<Skysieve>() - 1;
 #[cfg(target_os = "none")]
@@ -21,8 +21,10 @@ const _: () = assert!(STATE_BYTES <= SKYSIEVE_STATE_BYTES_HOSTED);
 
 /// A loaded model. It lives in the caller's state, and only one thread may use it at a time.
 pub struct Skysieve {
-    model: Model<'static>,
-    /// Borrows `model`, so no reference to the whole of `Skysieve` is ever made.
+    slot: ModelSlot<'static>,
+    /// The model in `slot`.
+    model: *const Model<'static>,
+    /// Borrows `slot`, so no reference to the whole of `Skysieve` is ever made.
     stream: Option<Stream<'static>>,
 }
 
@@ -35,7 +37,7 @@ pub enum SkysieveStatus {
     Damaged = 1,
     /// The model is whole, but of another format version, unsound, or too deep.
     Unsupported = 2,
-    /// The state or the arena is too small.
+    /// The state, the arena or a stream's output is too small.
     NoRoom = 3,
     /// The model's own test vector gave the wrong digest.
     SelfTest = 4,
@@ -43,7 +45,8 @@ pub enum SkysieveStatus {
     Misuse = 5,
 }
 
-/// The floats of one sample. A per-pixel model has height and width 1.
+/// The floats of one sample. A per-pixel model has height and width 1. A stream model has height 1,
+/// and as its width the nominal length that `skysieve_run` takes.
 #[repr(C)]
 pub struct SkysieveShape {
     /// Rows.
@@ -72,20 +75,38 @@ pub struct SkysieveInfo {
 /// What one call of `skysieve_feed` did.
 #[repr(C)]
 pub struct SkysieveFed {
-    /// Input pixels used. Offer the rest again.
+    /// Input pixels or steps used. Offer the rest again.
     pub taken: usize,
-    /// Output pixels written.
+    /// Output pixels or steps written.
     pub given: usize,
-    /// Samples completed.
+    /// Pixels, passes over a patch, or signals completed.
     pub samples: usize,
-    /// How many of those are missing. The rows already given of a missing patch are void.
+    /// The pixels or steps that are withheld, and written as NaN. For a patch, which says so only at
+    /// its end, 1 if any place is withheld; format version 1 then voids the rows already given.
     pub missing: usize,
+}
+
+/// What a stream model needs for each signal, and how its outputs come.
+#[repr(C)]
+pub struct SkysieveStreamInfo {
+    /// The state of one signal, such as one detector's.
+    pub signal_bytes: usize,
+    /// The input steps by which the outputs lag.
+    pub latency: usize,
+    /// The most output steps that one input step gives. An output must have room for them.
+    pub burst: usize,
+}
+
+impl From<Fed> for SkysieveFed {
+    fn from(Fed { taken, given, samples, missing }: Fed) -> Self {
+        Self { taken, given, samples, missing }
+    }
 }
 
 impl From<RunError> for SkysieveStatus {
     fn from(error: RunError) -> Self {
         match error {
-            RunError::Arena { .. } => Self::NoRoom,
+            RunError::Arena { .. } | RunError::Room { .. } => Self::NoRoom,
             RunError::SelfTest { .. } => Self::SelfTest,
             _ => Self::Misuse,
         }
@@ -145,12 +166,13 @@ pub unsafe extern "C" fn skysieve_load(
             state.map_addr(|start| start.next_multiple_of(align_of::<Skysieve>())).cast();
         // SAFETY: the caller lends all four, and `place` is aligned and within the state.
         unsafe {
-            let model = Model::load(&*file).map_err(|error| match error {
+            (&raw mut (*place).stream).write(None);
+            (&raw mut (*place).slot).write(ModelSlot::default());
+            let model = (*place).slot.load(&*file).map_err(|error| match error {
                 LoadError::NotAModel | LoadError::Checksum => SkysieveStatus::Damaged,
                 _ => SkysieveStatus::Unsupported,
             })?;
-            place.write(Skysieve { model, stream: None });
-            let model = &(*place).model;
+            (*place).model = model;
             info.write(SkysieveInfo {
                 input: shape(model.input(), model.network().entry.layout),
                 output: shape(model.output(), model.network().exit.layout),
@@ -179,15 +201,14 @@ pub unsafe extern "C" fn skysieve_start(
         unsafe {
             (*engine).stream = None;
             let arena = slice::from_raw_parts_mut(arena.cast(), arena_bytes);
-            let mut stream = Stream::new(&(*engine).model, arena)?;
-            stream.self_test()?;
-            (*engine).stream = Some(stream);
+            let tested =
+                (*engine).stream.insert(Stream::new(&*(*engine).model, arena)?).self_test();
+            Ok(tested.inspect_err(|_| (*engine).stream = None)?)
         }
-        Ok(())
     })
 }
 
-/// Runs whole samples, and sets `missing` to the number withheld, whose outputs are NaN.
+/// Runs whole samples, and sets `missing` to the number that have withheld outputs, which are NaN.
 ///
 /// # Safety
 /// `input` and `output` hold that many samples and do not overlap.
@@ -246,10 +267,155 @@ pub unsafe extern "C" fn skysieve_feed(
         let (stream, fed) = (stream(engine)?, non_null(fed)?);
         let input = array(input, input_pixels, stream.model().input().channels.into())?;
         let output = array(output, output_pixels, stream.model().output().channels.into())?;
-        let engine::Fed { taken, given, samples, missing } = stream.feed(&*input, &mut *output)?;
-        fed.write(SkysieveFed { taken, given, samples, missing });
+        fed.write(stream.feed(&*input, &mut *output)?.into());
         Ok(())
     })
+}
+
+/// After a patch that ended as missing, starts its next pass and says whether there is one. A bright
+/// source can take several. Feed the same patch again, without a survey, and keep at each place the
+/// first outputs that are not NaN. `skysieve_run` does all this itself.
+///
+/// # Safety
+/// `engine` came from `skysieve_load`.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_again(engine: *mut Skysieve) -> bool {
+    // SAFETY: as the caller promises.
+    unsafe { stream(engine) }.is_ok_and(Stream::again)
+}
+
+/// Describes a stream model, after `skysieve_start`. Any other model is a misuse.
+///
+/// # Safety
+/// `engine` came from `skysieve_load`.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_stream_info(
+    engine: *mut Skysieve,
+    info: *mut SkysieveStreamInfo,
+) -> SkysieveStatus {
+    // SAFETY: as the caller promises.
+    status(|| unsafe {
+        let plan = stream(engine)?.timestream().ok_or(SkysieveStatus::Misuse)?;
+        let (signal_bytes, latency, burst) =
+            (plan.state_bytes(), plan.model().latency(), plan.burst());
+        non_null(info)?.write(SkysieveStreamInfo { signal_bytes, latency, burst });
+        Ok(())
+    })
+}
+
+/// Makes `signal` the state of a signal with no samples yet. It is plain bytes at any alignment, which
+/// may be moved between calls. Any number of signals can share one engine and its arena.
+///
+/// # Safety
+/// `signal` holds that many bytes.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_stream_start(
+    engine: *mut Skysieve,
+    signal: *mut c_void,
+    signal_bytes: usize,
+) -> SkysieveStatus {
+    // SAFETY: as the caller promises.
+    status(|| unsafe {
+        let plan = stream(engine)?.timestream().ok_or(SkysieveStatus::Misuse)?;
+        plan.start(&mut *array(signal.cast(), signal_bytes, 1)?).map_err(|_| SkysieveStatus::NoRoom)
+    })
+}
+
+/// What the three calls below offer a signal.
+enum Offer {
+    Floats(*const f32, usize),
+    Counts(*const i16, usize),
+    End,
+}
+
+/// # Safety
+/// As for those calls.
+#[inline(never)]
+unsafe fn feed_signal(
+    engine: *mut Skysieve,
+    signal: *mut c_void,
+    offer: Offer,
+    (output, output_steps): (*mut f32, usize),
+    fed: *mut SkysieveFed,
+) -> SkysieveStatus {
+    // SAFETY: as the caller promises.
+    status(|| unsafe {
+        let (stream, fed) = (stream(engine)?, non_null(fed)?);
+        let signal_bytes = stream.timestream().ok_or(SkysieveStatus::Misuse)?.state_bytes();
+        let (signal, channels) =
+            (array(signal.cast(), signal_bytes, 1)?, stream.model().input().channels.into());
+        let input = match offer {
+            Offer::Floats(floats, steps) => {
+                Some(Samples::Floats(&*array(floats, steps, channels)?))
+            }
+            Offer::Counts(counts, steps) => {
+                Some(Samples::Counts(&*array(counts, steps, channels)?))
+            }
+            Offer::End => None,
+        };
+        let output = array(output, output_steps, stream.model().output().channels.into())?;
+        fed.write(stream.feed_signal(Some(&mut *signal), input, &mut *output)?.into());
+        Ok(())
+    })
+}
+
+/// Takes more steps of a signal and gives the outputs that they settle, both `[step][channel]`, until
+/// the input is used up or the output is full. Any way of cutting a signal gives the same bits.
+///
+/// # Safety
+/// `signal` came from `skysieve_stream_start`. `input` and `output` hold that many steps, and none of
+/// the three overlap.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_stream_feed(
+    engine: *mut Skysieve,
+    signal: *mut c_void,
+    input: *const f32,
+    input_steps: usize,
+    output: *mut f32,
+    output_steps: usize,
+    fed: *mut SkysieveFed,
+) -> SkysieveStatus {
+    // SAFETY: as the caller promises.
+    unsafe {
+        feed_signal(engine, signal, Offer::Floats(input, input_steps), (output, output_steps), fed)
+    }
+}
+
+/// Like `skysieve_stream_feed`, for a converter's counts. They give the bits of the same floats.
+///
+/// # Safety
+/// As for `skysieve_stream_feed`.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_stream_feed_counts(
+    engine: *mut Skysieve,
+    signal: *mut c_void,
+    input: *const i16,
+    input_steps: usize,
+    output: *mut f32,
+    output_steps: usize,
+    fed: *mut SkysieveFed,
+) -> SkysieveStatus {
+    // SAFETY: as the caller promises.
+    unsafe {
+        feed_signal(engine, signal, Offer::Counts(input, input_steps), (output, output_steps), fed)
+    }
+}
+
+/// Ends a signal, and gives the outputs that depend on its end. Call it until the signal counts as a
+/// sample; the state is then that of a new signal.
+///
+/// # Safety
+/// As for `skysieve_stream_feed`.
+#[no_mangle]
+pub unsafe extern "C" fn skysieve_stream_end(
+    engine: *mut Skysieve,
+    signal: *mut c_void,
+    output: *mut f32,
+    output_steps: usize,
+    fed: *mut SkysieveFed,
+) -> SkysieveStatus {
+    // SAFETY: as the caller promises.
+    unsafe { feed_signal(engine, signal, Offer::End, (output, output_steps), fed) }
 }
 
 /// The digest that `skysieve run` prints for these output values.

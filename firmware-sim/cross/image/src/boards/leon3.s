@@ -23,7 +23,7 @@ reset:
     set _start, %g1
     wr %g1, %tbr
     wr %g0, 2, %wim             ! window 1 is the invalid one
-    set 0x1fe0, %g1             ! floating point and traps on, interrupts masked, window 0
+    set 0x0fe0, %g1             ! floating point off, traps on, interrupts masked, window 0
     wr %g1, %psr
     nop
     nop

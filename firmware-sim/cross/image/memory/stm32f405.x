@@ -1,0 +1,8 @@
+/* STM32F405xG: 1 MiB of flash and 128 KiB of SRAM. MODEL is the flash's sectors 5 to 11. */
+MEMORY {
+    FLASH : ORIGIN = 0x08000000, LENGTH = 128K
+    MODEL : ORIGIN = 0x08020000, LENGTH = 896K
+    STACK : ORIGIN = 0x20000000, LENGTH = 26K
+    RAM   : ORIGIN = 0x20006800, LENGTH = 102K
+}
+INCLUDE link.x
