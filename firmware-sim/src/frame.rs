@@ -1,16 +1,35 @@
 //! Frames on a byte stream: a zero, then COBS of a sequence number, a message and their CRC-32,
 //! then a zero. Any damage costs the frames it touches and no others.
+//!
+//! COBS is done here a run of bytes at a time. The `cobs` crate, to which a test holds it, spends
+//! more instructions on a pixel's bytes than a small network does on the pixel.
 
-use heapless::Vec;
-use postcard::ser_flavors::{Cobs, Slice, crc::CrcModifier};
+use core::ffi::CStr;
+
 use serde::{Deserialize, Serialize};
 
-static CRC32: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
+// Sixteen tables halve the instructions, at 16 KiB of flash that the smallest board lacks.
+type Table = crc::Table<{ if cfg!(feature = "small-frames") { 1 } else { 16 } }>;
+static CRC32: crc::Crc<u32, Table> = crc::Crc::<u32, Table>::new(&crc::CRC_32_ISO_HDLC);
+
+/// The most bytes that follow one COBS code. A run of this length stands for no zero.
+const LONGEST_RUN: usize = 254;
 
 /// The bytes that always hold a frame with this many `values`.
 pub const fn frame_bytes(values: usize) -> usize {
     const OTHER_FIELDS: usize = 96;
-    cobs::max_encoding_length(values * size_of::<f32>() + OTHER_FIELDS)
+    let plain = values * size_of::<f32>() + OTHER_FIELDS;
+    plain + growth(plain)
+}
+
+/// The most that encoding adds to this many bytes: the COBS codes and the two zeros.
+const fn growth(bytes: usize) -> usize {
+    bytes / LONGEST_RUN + 3
+}
+
+/// The bytes before the first zero. The standard library searches a word at a time.
+fn before_zero(bytes: &[u8]) -> usize {
+    CStr::from_bytes_until_nul(bytes).map_or(bytes.len(), CStr::count_bytes)
 }
 
 /// A message and its place in the conversation.
@@ -25,25 +44,52 @@ pub struct Frame<M> {
 impl<M: Serialize> Frame<M> {
     /// The bytes to send, or `None` if `buffer` is too short.
     pub fn encode<'b>(&self, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
+        // The plain bytes start far enough in that their encoding never overtakes them.
+        let mut from = growth(buffer.len());
+        let plain = postcard::to_slice(self, buffer.get_mut(from..)?).ok()?;
+        let (check, end) = (CRC32.checksum(plain), from + plain.len() + size_of::<u32>());
+        *buffer.get_mut(..end)?.last_chunk_mut()? = check.to_le_bytes();
+
         // The leading zero ends whatever noise came before.
-        let (first, rest) = buffer.split_first_mut()?;
-        *first = 0;
-        let flavor = CrcModifier::new(Cobs::try_new(Slice::new(rest)).ok()?, CRC32.digest());
-        let length = postcard::serialize_with_flavor(self, flavor).ok()?.len();
-        buffer.get(..=length)
+        buffer[0] = 0;
+        let mut to = 1;
+        while from <= end {
+            let run = before_zero(&buffer[from..end.min(from + LONGEST_RUN)]);
+            buffer[to] = run as u8 + 1;
+            buffer.copy_within(from..from + run, to + 1);
+            to += run + 1;
+            from += run + usize::from(run < LONGEST_RUN);
+        }
+        buffer[to] = 0;
+        Some(&buffer[..=to])
     }
 }
 
-/// A frame that was too long, failed its CRC or held no known message.
+/// Why a frame is of no use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BadFrame;
+pub enum BadFrame {
+    /// It was too long, or failed its CRC.
+    Damaged,
+    /// It is intact, but holds no known message.
+    Unknown,
+}
 
-/// Collects bytes into frames of at most `BYTES`.
-#[derive(Debug, Default)]
+/// Collects bytes into frames of at most `BYTES`, and undoes their COBS on the way.
+#[derive(Debug)]
 pub struct Deframer<const BYTES: usize> {
-    buffer: Vec<u8, BYTES>,
-    /// Whether the buffer holds a frame that has been handed out.
-    spent: bool,
+    buffer: [u8; BYTES],
+    /// The bytes decoded so far. Those past the buffer's end are counted and dropped.
+    length: usize,
+    /// The latest COBS code, less one; `None` between frames.
+    run: Option<usize>,
+    /// The bytes of that run that are still to come.
+    due: usize,
+}
+
+impl<const BYTES: usize> Default for Deframer<BYTES> {
+    fn default() -> Self {
+        Self { buffer: [0; BYTES], length: 0, run: None, due: 0 }
+    }
 }
 
 impl<const BYTES: usize> Deframer<BYTES> {
@@ -52,28 +98,47 @@ impl<const BYTES: usize> Deframer<BYTES> {
         &'s mut self,
         incoming: &mut &[u8],
     ) -> Option<Result<Frame<M>, BadFrame>> {
-        if core::mem::take(&mut self.spent) {
-            self.buffer.clear();
-        }
         loop {
-            match *incoming.split_off_first()? {
-                0 if self.buffer.is_empty() => {}
-                0 => break,
-                // What does not fit is dropped, and the frame then fails its CRC.
-                byte => _ = self.buffer.push(byte),
+            self.decode(incoming.split_off(..before_zero(incoming))?);
+            incoming.split_off_first()?;
+            if self.run.take().is_some() {
+                break;
             }
         }
-        self.spent = true;
-        Some(decode(&mut self.buffer).ok_or(BadFrame))
+        let (length, due) = (core::mem::take(&mut self.length), core::mem::take(&mut self.due));
+        let intact = self.buffer.get(..length).and_then(<[u8]>::split_last_chunk).filter(
+            |(plain, check)| due == 0 && CRC32.checksum(plain) == u32::from_le_bytes(**check),
+        );
+        Some(intact.ok_or(BadFrame::Damaged).and_then(
+            |(plain, _)| match postcard::take_from_bytes(plain) {
+                Ok((frame, [])) => Ok(frame),
+                _ => Err(BadFrame::Unknown),
+            },
+        ))
+    }
+
+    /// Decodes more `bytes` of a frame, none of which is zero.
+    fn decode(&mut self, mut bytes: &[u8]) {
+        loop {
+            let data = bytes.split_off(..self.due.min(bytes.len())).unwrap_or_default();
+            let end = self.length.saturating_add(data.len());
+            if let Some(room) = self.buffer.get_mut(self.length..end) {
+                room.copy_from_slice(data);
+            }
+            (self.length, self.due) = (end, self.due - data.len());
+            let Some(&code) = bytes.split_off_first() else { return };
+            self.due = usize::from(code) - 1;
+            if self.run.replace(self.due).is_some_and(|run| run < LONGEST_RUN) {
+                if let Some(zero) = self.buffer.get_mut(self.length) {
+                    *zero = 0;
+                }
+                self.length = self.length.saturating_add(1);
+            }
+        }
     }
 }
 
-fn decode<'b, M: Deserialize<'b>>(buffer: &'b mut [u8]) -> Option<Frame<M>> {
-    let length = cobs::decode_in_place(buffer).ok()?;
-    postcard::from_bytes_crc32(buffer.get(..length)?, CRC32.digest()).ok()
-}
-
-#[cfg(test)]
+#[cfg(all(test, feature = "host"))]
 mod tests {
     use super::*;
 
@@ -88,6 +153,29 @@ mod tests {
     }
 
     #[test]
+    fn it_is_cobs_for_runs_of_any_length_in_pieces_of_any_size() {
+        for length in 0..800 {
+            let zero_every = [1, 7, 254, 255, 256, 1000][length % 6];
+            let message: Vec<u8> = (1..=length).map(|at| u8::from(at % zero_every != 0)).collect();
+            let frame = Frame { sequence: 1, message: &message[..] };
+            let mut plain = postcard::to_extend(&frame, Vec::new()).unwrap();
+            plain.extend(CRC32.checksum(&plain).to_le_bytes());
+
+            let mut ours = frame.encode(&mut [0xff; 820]).unwrap()[1..].to_vec();
+            let decoded = cobs::decode_in_place(&mut ours).unwrap();
+            assert_eq!(ours[..decoded], plain);
+
+            let mut theirs = vec![0; 821];
+            let encoded = cobs::encode(&plain, &mut theirs);
+            let mut deframer = Deframer::<820>::default();
+            for mut piece in theirs[..encoded].chunks(1 + length % 300) {
+                assert_eq!(deframer.next::<&[u8]>(&mut piece), None);
+            }
+            assert_eq!(deframer.next(&mut &[0][..]), Some(Ok(frame)));
+        }
+    }
+
+    #[test]
     fn a_flipped_bit_costs_its_own_frame_and_no_other() {
         for bit in 8..8 * BYTES.len() {
             let mut stream = [BYTES; 2];
@@ -95,7 +183,7 @@ mod tests {
             let (mut deframer, mut incoming) = (Deframer::<32>::default(), stream.as_flattened());
             let mut last = None;
             while let Some(frame) = deframer.next::<(u8, u16)>(&mut incoming) {
-                assert!(frame == Err(BadFrame) || frame == Ok(FRAME), "bit {bit}");
+                assert!(frame == Err(BadFrame::Damaged) || frame == Ok(FRAME), "bit {bit}");
                 last = Some(frame);
             }
             assert_eq!(last, Some(Ok(FRAME)), "bit {bit}");
@@ -103,10 +191,10 @@ mod tests {
     }
 
     #[test]
-    fn an_overlong_frame_is_bad() {
-        assert_eq!(
-            Deframer::<6>::default().next::<(u8, u16)>(&mut &BYTES[..]),
-            Some(Err(BadFrame))
-        );
+    fn an_overlong_frame_is_damaged_and_a_longer_message_unknown() {
+        let overlong = Deframer::<6>::default().next::<(u8, u16)>(&mut &BYTES[..]);
+        assert_eq!(overlong, Some(Err(BadFrame::Damaged)));
+        let longer = Deframer::<32>::default().next::<u8>(&mut &BYTES[..]);
+        assert_eq!(longer, Some(Err(BadFrame::Unknown)));
     }
 }

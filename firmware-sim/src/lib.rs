@@ -6,12 +6,16 @@
 #![cfg_attr(not(feature = "host"), no_std)]
 
 mod app;
+mod board;
 pub mod frame;
 #[cfg(feature = "host")]
 pub mod host;
 pub mod message;
 pub mod partition;
 mod quick_look;
+mod store;
 
-pub use app::{Board, serve};
+pub use app::{serve, serve_slots};
+pub use board::{Board, CycleCounter, DEFAULT_BAUD, Serial};
 pub use quick_look::QuickLook;
+pub use store::{MappedFlash, Slots};

@@ -1,9 +1,14 @@
 //! The boards by name, and how each is emulated.
 
-use super::emulator::Emulator;
+use std::{io::BufReader, thread};
+
+use engine::format::BOARD_LAYERS;
+use engine::{Model, Stream};
+
+use super::emulator::{Emulator, Measure};
 use super::faults::Faulty;
-use super::sim::Sim;
-use super::{Error, Faults, Link, Rig, Session};
+use super::{Error, Faults, Link, Profile, Rig, Session, Sim, cycles};
+use crate::message::{MAX_VALUES, SMALL_FRAME_VALUES};
 use crate::partition;
 
 /// Somewhere to run the application.
@@ -24,6 +29,8 @@ pub(super) struct Machine {
     pub system: Option<System>,
     /// The length of `MODEL` in the board's linker script.
     pub partition_bytes: usize,
+    /// What its linker script leaves for the arena.
+    pub arena_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,18 +46,21 @@ pub(super) struct System {
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
+/// The RAM that a Cortex-M image's variables take, at most.
+const STATICS: usize = 16;
 
 const fn cortex_m(
     name: &'static str,
     options: &'static [&'static str],
     clock_mhz: u32,
     (partition_address, partition_bytes): (u32, usize),
+    arena_bytes: usize,
 ) -> Platform {
     let system = Some(System { partition_address, shift: 7, clock_mhz, semihosted: true });
     let (program, packages) = ("qemu-system-arm", "qemu-system-arm");
     Platform {
         name,
-        machine: Some(Machine { program, packages, options, system, partition_bytes }),
+        machine: Some(Machine { program, packages, options, system, partition_bytes, arena_bytes }),
     }
 }
 
@@ -60,7 +70,8 @@ const fn roomy(
     options: &'static [&'static str],
     system: Option<System>,
 ) -> Platform {
-    let machine = Machine { program, packages, options, system, partition_bytes: 64 * MIB };
+    let (partition_bytes, arena_bytes) = (64 * MIB, 16 * MIB);
+    let machine = Machine { program, packages, options, system, partition_bytes, arena_bytes };
     Platform { name, machine: Some(machine) }
 }
 
@@ -68,13 +79,38 @@ impl Platform {
     /// The application in this process. It needs nothing installed.
     pub const SIM: Self = Self { name: "sim", machine: None };
 
+    /// The emulated Cortex-M4, whose cycles are modelled.
+    pub const CORTEX_M4: Self = cortex_m(
+        "cortex-m4",
+        &["-M", "mps2-an386"],
+        25,
+        (0x2_0000, 960 * KIB),
+        168 * KIB - STATICS,
+    );
+
+    /// The emulated Cortex-M0, whose frames are short.
+    const CORTEX_M0: Self =
+        cortex_m("cortex-m0", &["-M", "microbit"], 16, (0x1_0000, 192 * KIB), 4 * KIB - STATICS);
+
     /// Every platform.
     pub const ALL: &[Self] = &[
         Self::SIM,
-        cortex_m("cortex-m0", &["-M", "microbit"], 16, (0x1_0000, 192 * KIB)),
-        cortex_m("cortex-m4", &["-M", "mps2-an386"], 25, (0x1_0000, 960 * KIB)),
-        cortex_m("cortex-m7", &["-M", "mps2-an500"], 25, (0x6000_0000, 16 * MIB)),
-        cortex_m("cortex-m55", &["-M", "mps3-an547"], 32, (0x6000_0000, 64 * MIB)),
+        Self::CORTEX_M0,
+        Self::CORTEX_M4,
+        cortex_m(
+            "cortex-m7",
+            &["-M", "mps2-an500"],
+            25,
+            (0x6000_0000, 16 * MIB),
+            4 * MIB - 32 * KIB - STATICS,
+        ),
+        cortex_m(
+            "cortex-m55",
+            &["-M", "mps3-an547"],
+            32,
+            (0x6000_0000, 64 * MIB),
+            4 * MIB - STATICS,
+        ),
         roomy(
             "riscv32",
             ["qemu-system-riscv32", "qemu-system-misc"],
@@ -121,14 +157,44 @@ impl Platform {
     pub fn start(self, file: &[u8], faults: &Faults) -> Result<Session, Error> {
         let image = partition::image(file);
         let rig: Box<dyn Rig> = match self.machine {
-            Some(machine) => Box::new(Emulator::start(self.name, machine, &image)?),
-            None => {
-                let arena_bytes = engine::Stream::arena_bytes(&engine::Model::load(file)?);
-                Box::new(Sim::start(image.clone(), arena_bytes)?)
+            Some(machine) => {
+                Box::new(Emulator::start(self.name, machine, &image, Measure::Instructions)?)
             }
+            None => Box::new(Sim::holding(file, Stream::arena_bytes(&Model::load(file)?))?),
         };
         let link: Box<dyn Link> =
             if faults.kinds.is_empty() { rig } else { Box::new(Faulty::new(rig, image, faults)) };
         Session::new(link, file)
+    }
+
+    /// Whether it has room for `model`, whose file has `file_bytes`.
+    pub fn fits(self, model: &Model, file_bytes: usize) -> bool {
+        let frame_values = if self == Self::CORTEX_M0 { SMALL_FRAME_VALUES } else { MAX_VALUES };
+        let has_room = |machine: Machine| {
+            partition::HEADER_BYTES + file_bytes <= machine.partition_bytes
+                && Stream::arena_bytes(model) <= machine.arena_bytes
+        };
+        model.network().layers.len() <= BOARD_LAYERS
+            && usize::from(model.input().channels.max(model.output().channels)) <= frame_values
+            && self.machine.is_none_or(has_room)
+    }
+
+    /// Has `job` run the model `file` while QEMU traces every instruction, which is slow, and weighs
+    /// those of inference by their cycles. `None` for any platform but the Cortex-M4.
+    pub fn profile(
+        self,
+        file: &[u8],
+        job: impl FnOnce(Session) -> Result<(), Error>,
+    ) -> Result<Option<Profile>, Error> {
+        let Some(machine) = self.machine.filter(|_| self == Self::CORTEX_M4) else {
+            return Ok(None);
+        };
+        let mut emulator =
+            Emulator::start(self.name, machine, &partition::image(file), Measure::Trace)?;
+        let trace = emulator.take_trace().ok_or(Error::Protocol)?;
+        let reader = thread::spawn(|| cycles::profile(BufReader::with_capacity(1 << 16, trace)));
+        // Dropping the session stops the emulator, which ends the trace.
+        job(Session::new(Box::new(emulator), file)?)?;
+        Ok(reader.join().ok().filter(|profile| profile.instructions > 0))
     }
 }

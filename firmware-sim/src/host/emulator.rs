@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Seek, Write};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStderr, Command, Stdio};
 use std::{env, fs, path, time::Duration};
 
 use tempfile::NamedTempFile;
@@ -17,6 +17,15 @@ pub(super) struct Emulator {
     command: Command,
     partition: NamedTempFile,
     messages: NamedTempFile,
+}
+
+/// What QEMU is to tell about a whole emulated board.
+#[derive(Clone, Copy)]
+pub(super) enum Measure {
+    /// The board's clock counts its instructions.
+    Instructions,
+    /// Standard error lists each block of instructions as it is executed.
+    Trace,
 }
 
 struct Process {
@@ -35,8 +44,14 @@ fn images() -> PathBuf {
 }
 
 impl Emulator {
-    pub fn start(board: &'static str, machine: Machine, contents: &[u8]) -> Result<Self, Error> {
-        let Machine { program, packages, options, system, partition_bytes } = machine;
+    /// Starts a board whose partition has these `contents`.
+    pub fn start(
+        board: &'static str,
+        machine: Machine,
+        contents: &[u8],
+        measure: Measure,
+    ) -> Result<Self, Error> {
+        let Machine { program, packages, options, system, partition_bytes, .. } = machine;
         if contents.len() > partition_bytes {
             let [needed, available] = [contents.len(), partition_bytes].map(|n| n - HEADER_BYTES);
             return Err(Error::Flash { needed, available });
@@ -60,7 +75,14 @@ impl Emulator {
             let file = partition.path().to_string_lossy().replace(',', ",,");
             let address = system.partition_address;
             command.args("-display none -monitor none -nic none".split(' ')).args(link.split(' '));
-            command.arg("-icount").arg(format!("shift={},align=off,sleep=off", system.shift));
+            match measure {
+                Measure::Instructions => command
+                    .arg("-icount")
+                    .arg(format!("shift={},align=off,sleep=off", system.shift)),
+                Measure::Trace => {
+                    command.args(["-d", "in_asm,exec,nochain"]).stderr(Stdio::piped())
+                }
+            };
             command.arg("-device").arg(format!("loader,file={file},addr={address},force-raw=on"));
             command.arg("-kernel").arg(image);
         } else {
@@ -71,6 +93,11 @@ impl Emulator {
             _ => error.into(),
         })?;
         Ok(Self { process, command, partition, messages })
+    }
+
+    /// The trace, if one was asked for. The board stalls unless it is read.
+    pub fn take_trace(&mut self) -> Option<ChildStderr> {
+        self.process.child.stderr.take()
     }
 
     fn last_words(&self) -> Error {

@@ -48,9 +48,57 @@ pub enum Error {
     /// The board said no.
     #[error("{0}")]
     Refused(Refusal),
-    /// The board holds some other model.
-    #[error("it holds another model; flash this one")]
+    /// The board holds some other model, even after it was sent this one.
+    #[error("it still holds another model after an upload; build the image again")]
     WrongModel,
+    /// A board without flash slots cannot hold the model beside its arena.
+    #[error(
+        "the model and its arena need {needed} bytes of RAM and it has {available}; flash the \
+         model, or use a larger board"
+    )]
+    Ram {
+        /// Bytes.
+        needed: usize,
+        /// Bytes.
+        available: usize,
+    },
+    /// The device does not exist.
+    #[error("the device is absent; plug the board in, and check the device's name")]
+    Absent,
+    /// Another program has the device.
+    #[error("the device is busy; close the other program that has it open")]
+    Busy,
+    /// The user may not open the device.
+    #[error("permission is denied; on Linux, join the group that owns it, usually `dialout`")]
+    Denied,
+    /// The path is not a serial port, or cannot be set to the baud rate.
+    #[error("it cannot be used as a serial port at {baud} baud: {cause}")]
+    NotSerial {
+        /// What was asked for.
+        baud: u32,
+        /// What the system said.
+        cause: String,
+    },
+    /// Nothing at all came in answer to the first frame.
+    #[error(
+        "the device is silent; check that the board has power and Skysieve's image, and its wiring"
+    )]
+    Mute,
+    /// Only noise came in answer to the first frame.
+    #[error(
+        "only garbled bytes came at {0} baud, so the board is probably at another baud rate; give \
+         that with `--baud`"
+    )]
+    Garbled(u32),
+    /// Text, an echo or frames of another protocol came in answer to the first frame.
+    #[error("the device is running other firmware, which sent {0}; flash Skysieve's image")]
+    Foreign(String),
+    /// The device went away and has not come back.
+    #[error("the device was unplugged and has not come back; check its cable")]
+    Unplugged,
+    /// The [`Observer`](super::Observer) stopped the run.
+    #[error("the run was interrupted")]
+    Interrupted,
     /// No intact reply came to a request.
     #[error("no reply came in {0} tries; check the link")]
     Silent(u32),

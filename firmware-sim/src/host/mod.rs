@@ -1,6 +1,8 @@
 //! The host's end of the link, and boards to talk to.
 
 mod boards;
+mod cycles;
+mod device;
 mod emulator;
 mod error;
 mod exchange;
@@ -8,14 +10,18 @@ mod faults;
 mod port;
 mod session;
 mod sim;
+mod sim_flash;
 
 use std::time::Duration;
 
 pub use boards::Platform;
+pub use cycles::Profile;
+pub use device::Device;
 pub use error::Error;
 pub use faults::{Fault, Faults};
 pub use port::Port;
-pub use session::{Outcome, Session};
+pub use session::{Event, Observer, Outcome, Session};
+pub use sim::Sim;
 
 /// A byte stream to a board. It may lose, repeat, reorder and damage what it carries.
 pub trait Link: Send {
@@ -24,6 +30,17 @@ pub trait Link: Send {
 
     /// The next bytes from the board, or `None` if none come in this time.
     fn receive(&mut self, patience: Duration) -> Result<Option<Vec<u8>>, Error>;
+
+    /// Its bits a second, if it is a serial line. Anything may be at the other end of one, so the
+    /// host sends a single frame until it has heard the firmware.
+    fn baud(&self) -> Option<u32> {
+        None
+    }
+
+    /// After [`Error::Unplugged`], tries to open it again and says whether that worked.
+    fn reconnect(&mut self) -> bool {
+        false
+    }
 }
 
 /// A board that can be mistreated.

@@ -1,19 +1,23 @@
-//! `--on BOARD`, for the commands that run a model.
+//! `--on BOARD` and `--on DEVICE`, for the commands that run a model.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::Context;
-use crate::board::{Board, BoardSummary, Fault, Faults, Platform};
+use crate::board::{Board, BoardSummary, Fault, Faults, Target};
 use crate::clean::Network;
 use crate::{Model, Result};
 
 /// Where the network runs.
 #[derive(Debug, clap::Args)]
 pub struct BoardArgs {
-    /// Run the network in the instrument firmware: in this process (sim), or emulated
-    #[arg(long, value_name = "BOARD", ignore_case = true, conflicts_with = "kernel")]
-    #[arg(value_parser = one_of(Platform::ALL, Platform::name))]
-    on: Option<Platform>,
+    /// Run the network in the instrument firmware: on a serial port such as /dev/ttyACM0, in this
+    /// process (sim), or emulated (cortex-m0, cortex-m4, cortex-m7, cortex-m55, riscv32, leon3, s390x,
+    /// wasm32)
+    #[arg(long, value_name = "BOARD|DEVICE", conflicts_with = "kernel")]
+    on: Option<String>,
+    /// The serial port's bits a second [default: 921600]
+    #[arg(long, value_name = "N", requires = "on")]
+    baud: Option<u32>,
     /// Inflict these on the board and its link, as chosen by --seed
     #[arg(
         long,
@@ -36,6 +40,14 @@ fn one_of<T: Copy + Send + Sync>(
 }
 
 impl BoardArgs {
+    /// The board, if one was asked for.
+    pub fn open<'a>(&self, model: &'a Model, context: &'a Context) -> Result<Option<Board<'a>>> {
+        let Some(name) = &self.on else { return Ok(None) };
+        let seed = context.seed.unwrap_or(0);
+        let faults = Faults { kinds: self.faults.clone(), seed, ..Faults::default() };
+        Board::open(model, &Target::named(name, self.baud)?, &faults, context).map(Some)
+    }
+
     /// Gives `job` the board, if one was asked for, or else the model itself.
     pub fn run<T>(
         &self,
@@ -43,11 +55,8 @@ impl BoardArgs {
         context: &Context,
         job: impl FnOnce(&dyn Network) -> Result<T>,
     ) -> Result<(T, Option<BoardSummary>)> {
-        let Some(platform) = self.on else { return Ok((job(model)?, None)) };
-        let seed = context.seed.unwrap_or(0);
-        let faults = Faults { kinds: self.faults.clone(), seed, ..Faults::default() };
-        let board = Board::start(model, platform, &faults)?;
-        Ok((job(&board)?, Some(board.summary())))
+        let Some(board) = self.open(model, context)? else { return Ok((job(model)?, None)) };
+        Ok((job(&board)?, Some(board.summary_with_cycles()?)))
     }
 }
 
