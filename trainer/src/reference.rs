@@ -5,8 +5,8 @@
 use ndarray::{Array4, ArrayView4, Axis};
 use rayon::prelude::*;
 
-use crate::graph::{Graph, NodeId};
-use crate::network::{Device, Network, parameters, samples_per_shard};
+use crate::graph::Graph;
+use crate::network::{Activations, Device, Network, parameters, samples_per_shard};
 
 /// The graph's output for each sample.
 ///
@@ -14,39 +14,40 @@ use crate::network::{Device, Network, parameters, samples_per_shard};
 ///
 /// If the samples do not have the graph's input shape.
 pub fn forward(graph: &Graph, inputs: ArrayView4<f32>) -> Array4<f32> {
-    outputs_of(graph, inputs, &[graph.output()]).remove(0)
-}
-
-/// The output of every node, by [`NodeId`].
-///
-/// # Panics
-///
-/// If the samples do not have the graph's input shape.
-pub fn activations(graph: &Graph, inputs: ArrayView4<f32>) -> Vec<Array4<f32>> {
-    outputs_of(graph, inputs, &Vec::from_iter(0..graph.nodes().len()))
-}
-
-fn outputs_of(graph: &Graph, inputs: ArrayView4<f32>, nodes: &[NodeId]) -> Vec<Array4<f32>> {
-    let samples = inputs.len_of(Axis(0));
-    assert_eq!(inputs.dim(), graph.input_shape().batch(samples), "the graph takes another shape");
-    let network = Network::new(graph, &parameters::gather(graph), Device::Cpu);
-    let shard = samples_per_shard(graph);
-    let blank = |&node: &NodeId| Array4::zeros(graph.shape(node).batch(samples));
-    let mut outputs: Vec<Array4<f32>> = nodes.iter().map(blank).collect();
-    let mut shards: Vec<_> =
-        inputs.axis_chunks_iter(Axis(0), shard).map(|inputs| (inputs, Vec::new())).collect();
-    for output in &mut outputs {
-        for ((_, places), place) in
-            shards.iter_mut().zip(output.axis_chunks_iter_mut(Axis(0), shard))
-        {
-            places.push(place);
-        }
-    }
-    shards.into_par_iter().for_each(|(inputs, places)| {
-        let activations = network.forward(inputs);
-        for (&node, mut place) in nodes.iter().zip(places) {
-            place.assign(&activations.array(node));
-        }
+    let mut outputs = Array4::zeros(graph.output_shape().batch(inputs.len_of(Axis(0))));
+    let (network, shard) = (prepared(graph, inputs), shard_samples(graph));
+    let shards =
+        inputs.axis_chunks_iter(Axis(0), shard).zip(outputs.axis_chunks_iter_mut(Axis(0), shard));
+    Vec::from_iter(shards).into_par_iter().for_each(|(inputs, mut place)| {
+        place.assign(&network.forward(inputs).array(graph.output()));
     });
     outputs
+}
+
+/// What `look` makes of every node's output, for each shard of samples in turn. It is told the
+/// number of the shard's first sample. `None` as soon as `proceed`, which is told the same, says no.
+pub(crate) fn inspect<T: Send>(
+    graph: &Graph,
+    inputs: ArrayView4<f32>,
+    proceed: &(dyn Fn(usize) -> bool + Sync),
+    look: impl Fn(usize, &Activations) -> T + Sync,
+) -> Option<Vec<T>> {
+    let (network, shard) = (prepared(graph, inputs), shard_samples(graph));
+    let shards = Vec::from_iter(inputs.axis_chunks_iter(Axis(0), shard)).into_par_iter();
+    let run = |(index, inputs)| {
+        proceed(index * shard).then(|| look(index * shard, &network.forward(inputs)))
+    };
+    shards.enumerate().map(run).collect()
+}
+
+fn prepared<'a>(graph: &'a Graph, inputs: ArrayView4<f32>) -> Network<'a> {
+    let samples = inputs.len_of(Axis(0));
+    assert_eq!(inputs.dim(), graph.input_shape().batch(samples), "the graph takes another shape");
+    Network::new(graph, &parameters::gather(graph), Device::Cpu)
+}
+
+/// As in training; but a small perceptron takes more, to repay the fixed cost of each operation.
+fn shard_samples(graph: &Graph) -> usize {
+    let widest = graph.nodes().iter().map(|node| node.shape.values()).max().unwrap_or(1);
+    samples_per_shard(graph).max(((1 << 15) / widest).min(2048))
 }

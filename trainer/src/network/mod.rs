@@ -5,6 +5,7 @@
 
 mod convolution;
 mod device;
+mod fixed;
 mod kernel;
 pub(crate) mod parameters;
 #[cfg(test)]
@@ -14,7 +15,7 @@ use std::hint::black_box;
 use std::sync::Once;
 
 use burn::tensor::activation::leaky_relu;
-use burn::tensor::module::{max_pool2d, max_pool2d_with_indices, max_pool2d_with_indices_backward};
+use burn::tensor::module::{max_pool2d_with_indices, max_pool2d_with_indices_backward};
 use burn::tensor::ops::MaxPoolOptions;
 use burn::tensor::{Tensor, TensorData};
 use ndarray::{Array4, ArrayView4};
@@ -22,7 +23,7 @@ use ndarray::{Array4, ArrayView4};
 use self::convolution::{Convolution, Windows};
 pub use self::device::Device;
 use self::parameters::Slot;
-use crate::graph::{Graph, Node, NodeId, Op};
+use crate::graph::{Binary, Graph, Node, NodeId, Op, Window};
 
 const CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
@@ -55,6 +56,11 @@ impl Activations {
         let tensor = self.outputs[node].clone().permute(CHANNELS_FIRST);
         let shape = tensor.dims();
         Array4::from_shape_vec(shape, floats(&tensor.into_data()).to_vec()).expect("same size")
+    }
+
+    /// What `look` makes of one node's output, as `[sample][row][column][channel]`.
+    pub fn with_values<T>(&self, node: NodeId, look: impl FnOnce(&[f32]) -> T) -> T {
+        look(floats(&self.outputs[node].to_data()))
     }
 }
 
@@ -98,8 +104,18 @@ impl<'a> Network<'a> {
         let mut padded = vec![None; self.layers.len()];
         for (id, node) in self.graph.nodes().iter().enumerate() {
             let input = |index: usize| outputs[node.inputs[index]].clone();
+            let fixed = |make: &dyn Fn(&[ArrayView4<f32>]) -> Array4<f32>| {
+                self.by_arrays(node.inputs.iter().map(|&input| &outputs[input]), make)
+            };
+            let shape = node.shape;
             let output = match &node.op {
                 Op::Input => self.tensor(inputs),
+                Op::Conv(conv) if !conv.is_plain() => {
+                    fixed(&|x| fixed::convolve(x[0], conv, shape))
+                }
+                Op::ConvTranspose(conv) if !conv.is_plain() => {
+                    fixed(&|x| fixed::scatter(x[0], conv, shape))
+                }
                 Op::Dense { .. } | Op::Conv(_) => {
                     let layer = self.layer(id);
                     let input = padded[id].insert(layer.convolution.pad(input(0)));
@@ -116,10 +132,20 @@ impl<'a> Network<'a> {
                 Op::Add => input(0) + input(1),
                 &Op::LeakyRelu { slope } => leaky_relu(input(0), slope.into()),
                 Op::Tanh => input(0).tanh(),
-                &Op::MaxPool { kernel, stride } => {
-                    let options = MaxPoolOptions::new(kernel).with_stride(stride);
-                    max_pool2d(input(0).permute(CHANNELS_FIRST), options).permute(CHANNELS_LAST)
-                }
+                Op::Binary(Binary::Mul) => input(0) * input(1),
+                Op::PRelu(_)
+                | Op::Clip { .. }
+                | Op::Unary(_)
+                | Op::Curve(_)
+                | Op::Binary(_)
+                | Op::Where => fixed(&|x| fixed::elementwise(&node.op, x, shape)),
+                Op::Channels(channels) => fixed(&|x| fixed::channels(x[0], channels, shape)),
+                Op::Softmax => fixed(&|x| fixed::softmax(x[0])),
+                Op::MaxPool(window) => fixed(&|x| fixed::pool(x[0], window, false, shape)),
+                Op::AveragePool(window) => fixed(&|x| fixed::pool(x[0], window, true, shape)),
+                Op::Resize(resize) => fixed(&|x| fixed::resize(x[0], resize, shape)),
+                Op::Pad(pad) => fixed(&|x| fixed::pad(x[0], pad)),
+                &Op::DepthToSpace(block) => fixed(&|x| fixed::depth_to_space(x[0], block, shape)),
                 &Op::Upsample { factor: [down, across] } => {
                     let [samples, height, width, channels] = input(0).dims();
                     input(0)
@@ -184,7 +210,23 @@ impl<'a> Network<'a> {
         by_node: Tensor<4>,
     ) -> Vec<Tensor<4>> {
         let by_input = match &node.op {
-            Op::Input | Op::Dense { .. } | Op::Conv(_) | Op::ConvTranspose(_) => return Vec::new(),
+            Op::Input => return Vec::new(),
+            // Dense layers and plain convolutions have a `Layer`, and do not come here.
+            Op::Dense { .. }
+            | Op::Conv(_)
+            | Op::ConvTranspose(_)
+            | Op::Channels(_)
+            | Op::PRelu(_)
+            | Op::Clip { .. }
+            | Op::Unary(_)
+            | Op::Curve(_)
+            | Op::Binary(_)
+            | Op::Where
+            | Op::Softmax
+            | Op::AveragePool(_)
+            | Op::Resize(_)
+            | Op::Pad(_)
+            | Op::DepthToSpace(_) => unreachable!("no recipe makes a node like '{}'", node.name),
             Op::Add => return vec![by_node.clone(), by_node],
             Op::Concat => {
                 let sizes = node.inputs.iter().map(|&input| self.graph.shape(input).channels);
@@ -197,7 +239,7 @@ impl<'a> Network<'a> {
                 by_node * (negative * (slope - 1.0) + 1.0)
             }
             Op::Tanh => by_node * (-(output.clone() * output) + 1.0),
-            &Op::MaxPool { kernel, stride } => {
+            &Op::MaxPool(Window { kernel, stride, .. }) => {
                 let [input, by_node] = [input, by_node].map(|x| x.permute(CHANNELS_FIRST));
                 let options = MaxPoolOptions::new(kernel).with_stride(stride);
                 let (_, winners) = max_pool2d_with_indices(input.clone(), options);
@@ -213,6 +255,21 @@ impl<'a> Network<'a> {
             }
         };
         vec![by_input]
+    }
+
+    /// Applies one of the [`fixed`] operators.
+    fn by_arrays<'t>(
+        &self,
+        inputs: impl Iterator<Item = &'t Tensor<4>>,
+        make: &dyn Fn(&[ArrayView4<f32>]) -> Array4<f32>,
+    ) -> Tensor<4> {
+        let data = Vec::from_iter(inputs.map(|input| (input.dims(), input.to_data())));
+        let views = data
+            .iter()
+            .map(|(dims, data)| ArrayView4::from_shape(*dims, floats(data)).expect("same size"));
+        let made = make(&Vec::from_iter(views));
+        let dims = made.shape().to_vec();
+        Tensor::from_data(TensorData::new(made.into_raw_vec_and_offset().0, dims), &self.device)
     }
 
     fn layer(&self, id: NodeId) -> &Layer {

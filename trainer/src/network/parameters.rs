@@ -8,7 +8,7 @@ use std::ops::Range;
 use ndarray::{ArrayView1, ArrayViewD};
 
 use super::convolution::Windows;
-use crate::graph::{Graph, GraphError, Node, Op};
+use crate::graph::{Graph, GraphError, Node, Op, Window};
 
 const KERNEL_FIRST: [usize; 4] = [2, 3, 1, 0];
 
@@ -21,13 +21,13 @@ pub struct Slot {
     pub columns: usize,
 }
 
-/// The windows of a node that has weights.
+/// The windows of a node whose weights can be trained.
 pub(super) fn windows(graph: &Graph, node: &Node) -> Option<Windows> {
     let (input, output) = (graph.shape(*node.inputs.first()?), node.shape);
-    let (fine, coarse, kernel, stride, pad_before) = match &node.op {
-        Op::Dense { .. } => (input, output, [1; 2], [1; 2], [0; 2]),
-        Op::Conv(conv) => (input, output, conv.kernel(), conv.stride, conv.pad_before),
-        Op::ConvTranspose(conv) => (output, input, conv.kernel(), conv.stride, conv.pad_before),
+    let (fine, coarse, Window { kernel, stride, pad_before, .. }) = match &node.op {
+        Op::Dense { .. } => (input, output, Window::tiles([1, 1], input.size())),
+        Op::Conv(conv) if conv.is_plain() => (input, output, conv.window),
+        Op::ConvTranspose(conv) if conv.is_plain() => (output, input, conv.window),
         _ => return None,
     };
     Some(Windows { fine, coarse, kernel, stride, pad_before })
@@ -54,7 +54,7 @@ pub fn gather(graph: &Graph) -> Vec<f32> {
     for node in graph.nodes() {
         match &node.op {
             Op::Dense { weights, bias } => values.extend(weights.t().iter().chain(bias)),
-            Op::Conv(conv) | Op::ConvTranspose(conv) => {
+            Op::Conv(conv) | Op::ConvTranspose(conv) if conv.is_plain() => {
                 let weights = conv.weights.view().permuted_axes(KERNEL_FIRST);
                 values.extend(weights.iter().chain(&conv.bias));
             }
@@ -66,15 +66,14 @@ pub fn gather(graph: &Graph) -> Vec<f32> {
 
 /// The same graph with other parameters.
 pub fn scatter(graph: &Graph, values: &[f32]) -> Result<Graph, GraphError> {
-    let mut filled = Graph::new(graph.input_shape(), graph.input_layout)?;
-    filled.output_layout = graph.output_layout;
+    let mut filled = graph.emptied();
     for (node, slot) in graph.nodes().iter().zip(slots(graph)).skip(1) {
         let mut op = node.op.clone();
         let parts = match &mut op {
             Op::Dense { weights, bias } => {
                 Some((weights.view_mut().reversed_axes().into_dyn(), bias))
             }
-            Op::Conv(conv) | Op::ConvTranspose(conv) => Some((
+            Op::Conv(conv) | Op::ConvTranspose(conv) if conv.is_plain() => Some((
                 conv.weights.view_mut().permuted_axes(KERNEL_FIRST).into_dyn(),
                 &mut conv.bias,
             )),

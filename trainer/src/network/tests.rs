@@ -1,4 +1,4 @@
-use burn::tensor::module::{conv_transpose2d, conv2d};
+use burn::tensor::module::{conv_transpose2d, conv2d, max_pool2d};
 use burn::tensor::ops::{ConvOptions, ConvTransposeOptions, PadMode};
 use ndarray::{Array, Array1, Dimension, ShapeBuilder};
 use sky::simulate::Stream;
@@ -21,7 +21,7 @@ fn any_convolution(input: Shape, transposed: bool, stream: &mut Stream) -> Op {
         [(1, 5), (1, 3), (0, 3), (2, 9)].map(|(low, high)| [0; 2].map(|_| pick(stream, low, high)));
     let pair = if transposed { [input.channels, outputs] } else { [outputs, input.channels] };
     let weights = random((pair[0], pair[1], kernel[0], kernel[1]), stream) / 4.0;
-    let conv = Conv { weights, bias: random(outputs, stream), stride, pad_before, output };
+    let conv = Conv::new(weights, random(outputs, stream), stride, pad_before, output);
     if transposed { Op::ConvTranspose(conv) } else { Op::Conv(conv) }
 }
 
@@ -40,7 +40,10 @@ fn any_graph(stream: &mut Stream) -> Graph {
     graph.then("repeat", Op::Upsample { factor: [2, 3] }).unwrap();
     let weights = random((3, graph.output_shape().channels), stream) / 4.0;
     graph.then("dense", Op::Dense { weights, bias: random(3, stream) }).unwrap();
-    graph.then("pool", Op::MaxPool { kernel: [2, 3], stride: [2, 2] }).unwrap();
+    let [height, width] = graph.output_shape().size();
+    let output = [height / 2, (width - 1) / 2];
+    let window = Window { stride: [2, 2], output, ..Window::tiles([2, 3], [height, width]) };
+    graph.then("pool", Op::MaxPool(window)).unwrap();
     graph.then("tanh", Op::Tanh).unwrap();
     graph
 }
@@ -86,18 +89,19 @@ fn by_autodiff(graph: &Graph, inputs: &Array4<f32>, probe: &Array4<f32>) -> Deri
                     + leaf(column(bias))
             }
             Op::Conv(conv) => {
-                let [top, left] = conv.pad_before;
+                let [top, left] = conv.window.pad_before;
                 let padded = x(0).pad([(top, 30), (left, 30)], zeros);
-                let options = ConvOptions::new(conv.stride, [0; 2], [1; 2], 1);
+                let options = ConvOptions::new(conv.window.stride, [0; 2], [1; 2], 1);
                 conv2d(padded, leaf(tensor(conv.weights.view())), None, options)
                     .slice(window([0; 2]))
                     + leaf(column(&conv.bias))
             }
             Op::ConvTranspose(conv) => {
-                let options = ConvTransposeOptions::new(conv.stride, [0; 2], [0; 2], [1; 2], 1);
+                let options =
+                    ConvTransposeOptions::new(conv.window.stride, [0; 2], [0; 2], [1; 2], 1);
                 let whole =
                     conv_transpose2d(x(0), leaf(tensor(conv.weights.view())), None, options);
-                whole.pad([(0, 12), (0, 12)], zeros).slice(window(conv.pad_before))
+                whole.pad([(0, 12), (0, 12)], zeros).slice(window(conv.window.pad_before))
                     + leaf(column(&conv.bias))
             }
             Op::Affine { scale, offset } => x(0) * column(scale) + column(offset),
@@ -105,7 +109,7 @@ fn by_autodiff(graph: &Graph, inputs: &Array4<f32>, probe: &Array4<f32>) -> Deri
             Op::Add => x(0) + x(1),
             &Op::LeakyRelu { slope } => leaky_relu(x(0), slope.into()),
             Op::Tanh => x(0).tanh(),
-            &Op::MaxPool { kernel, stride } => {
+            &Op::MaxPool(Window { kernel, stride, .. }) => {
                 max_pool2d(x(0), MaxPoolOptions::new(kernel).with_stride(stride))
             }
             &Op::Upsample { factor: [down, across] } => {
@@ -118,6 +122,7 @@ fn by_autodiff(graph: &Graph, inputs: &Array4<f32>, probe: &Array4<f32>) -> Deri
                     w * across,
                 ])
             }
+            other => panic!("{other:?} is not trained"),
         };
         outputs.push(y);
     }
@@ -187,7 +192,7 @@ fn a_transposed_convolution_with_output_padding_trains() {
     graph.then("first", first).unwrap();
     graph.then("leaky", Op::LeakyRelu { slope: 0.2 }).unwrap();
     let (weights, bias) = (random((2, 3, 3, 3), stream), random(3, stream));
-    let conv = Conv { weights, bias, stride: [1; 2], pad_before: [1; 2], output: [5; 2] };
+    let conv = Conv::new(weights, bias, [1; 2], [1; 2], [5; 2]);
     graph.then("up", Op::ConvTranspose(conv)).unwrap();
     let (inputs, probe) = (batch(graph.input_shape(), stream), batch(graph.output_shape(), stream));
     let network = Network::new(&graph, &parameters::gather(&graph), Device::Cpu);

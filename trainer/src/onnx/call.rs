@@ -2,11 +2,10 @@
 
 use std::rc::Rc;
 
-use onnx_rs::ast;
-
 use super::Outcome;
 use super::constant::Constant;
 use super::flow::Flow;
+use super::proto::{Attribute, DataType, Node};
 
 /// What a name in the file stands for.
 #[derive(Clone)]
@@ -16,16 +15,43 @@ pub(super) enum Value {
 }
 
 impl Value {
-    pub fn dims(&self) -> &[usize] {
+    pub fn dims(&self) -> Vec<usize> {
         match self {
-            Self::Constant(constant) => constant.values.shape(),
-            Self::Flow(flow) => &flow.dims,
+            Self::Constant(constant) => constant.values.shape().to_vec(),
+            Self::Flow(flow) => flow.dims(),
+        }
+    }
+
+    pub fn flow(&self) -> Option<&Flow> {
+        match self {
+            Self::Constant(_) => None,
+            Self::Flow(flow) => Some(flow),
         }
     }
 }
 
+/// The operators that give the same values other lengths.
+#[derive(Clone, Copy)]
+pub(super) enum Reshaping {
+    Reshape,
+    Flatten,
+    Squeeze,
+    Unsqueeze,
+}
+
+/// The operators that keep some positions along an axis.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cut {
+    Slice,
+    Split,
+    Gather,
+}
+
+/// A cut takes memory for each position along its axis, even in an empty array.
+const MAX_CUT_AXIS: usize = 1 << 20;
+
 pub(super) struct Call<'a> {
-    pub node: &'a ast::Node<'a>,
+    pub node: &'a Node,
     /// `None` where an optional input is left out.
     pub inputs: Vec<Option<Value>>,
     /// Which of the node's outputs is wanted.
@@ -67,24 +93,28 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub fn attribute(&self, name: &str) -> Option<&'a ast::Attribute<'a>> {
+    pub fn attribute(&self, name: &str) -> Option<&'a Attribute> {
         self.node.attribute.iter().find(|attribute| attribute.name == name)
     }
 
     pub fn int(&self, name: &str, default: i64) -> i64 {
-        self.attribute(name).map_or(default, |attribute| attribute.i)
+        self.attribute(name).map_or(default, |attribute| attribute.i.unwrap_or(0))
     }
 
     pub fn float(&self, name: &str, default: f32) -> f32 {
-        self.attribute(name).map_or(default, |attribute| attribute.f)
+        self.attribute(name).map_or(default, |attribute| attribute.f.unwrap_or(0.0))
     }
 
     pub fn ints(&self, name: &str) -> Option<Vec<i64>> {
         self.attribute(name).map(|attribute| attribute.ints.clone())
     }
 
+    pub fn floats(&self, name: &str) -> Option<Vec<f64>> {
+        self.attribute(name).map(|given| given.floats.iter().map(|&value| value.into()).collect())
+    }
+
     pub fn text(&self, name: &str, default: &str) -> String {
-        let given = self.attribute(name).map(|attribute| String::from_utf8_lossy(attribute.s));
+        let given = self.attribute(name).map(|attribute| String::from_utf8_lossy(&attribute.s));
         given.map_or_else(|| default.to_owned(), String::from)
     }
 
@@ -96,7 +126,24 @@ impl<'a> Call<'a> {
     /// A number that older operator sets hold in an attribute and newer ones in an input.
     pub fn number(&self, index: usize, name: &str) -> Outcome<Option<f64>> {
         let input = self.optional(index)?.and_then(|constant| constant.values.first().copied());
-        Ok(input.or_else(|| self.attribute(name).map(|attribute| attribute.f.into())))
+        Ok(input
+            .or_else(|| self.attribute(name).map(|attribute| attribute.f.unwrap_or(0.0).into())))
+    }
+
+    /// The type that a Cast or a CastLike makes.
+    pub fn cast_type(&self) -> Outcome<DataType> {
+        match self.value(1) {
+            Ok(Value::Constant(like)) => Ok(like.kind),
+            Ok(Value::Flow(_)) => Ok(DataType::Float),
+            Err(_) => DataType::known(self.int("to", 0)),
+        }
+    }
+
+    /// The axes over which a reduction runs, in rising order.
+    pub fn reduced_axes(&self, rank: usize) -> Outcome<Vec<usize>> {
+        let given = indices(&self.argument(1, "axes")?.unwrap_or_default(), rank)?;
+        let all = given.is_empty() && self.int("noop_with_empty_axes", 0) == 0;
+        Ok((0..rank).filter(|at| all || given.contains(at)).collect())
     }
 
     /// The order of axes after a Transpose.
@@ -109,33 +156,33 @@ impl<'a> Call<'a> {
     }
 
     /// The dimensions after a Reshape, Flatten, Squeeze or Unsqueeze.
-    pub fn reshaped(&self, dims: &[usize]) -> Outcome<Vec<usize>> {
+    pub fn reshaped(&self, how: Reshaping, dims: &[usize]) -> Outcome<Vec<usize>> {
         let rank = dims.len();
-        let result = match self.op() {
-            "Flatten" => {
+        let result = match how {
+            Reshaping::Flatten => {
                 let at = self.int("axis", 1);
                 let at = if at == rank as i64 { rank } else { index(at, rank)? };
                 vec![product(&dims[..at]), product(&dims[at..])]
             }
-            "Squeeze" => {
+            Reshaping::Squeeze => {
                 let axes =
                     self.argument(1, "axes")?.map(|axes| indices(&axes, rank)).transpose()?;
                 let dropped =
                     |a: usize| axes.as_ref().map_or(dims[a] == 1, |axes| axes.contains(&a));
                 (0..rank).filter(|&a| !dropped(a)).map(|a| dims[a]).collect()
             }
-            "Unsqueeze" => {
+            Reshaping::Unsqueeze => {
                 let axes = self.argument(1, "axes")?.unwrap_or_default();
                 let (rank, mut old) = (rank + axes.len(), dims.iter().copied());
-                let axes = indices(&axes, rank)?;
-                (0..rank)
+                let axes = indices(&axes, rank.min(MAX_RANK))?;
+                (0..rank.min(MAX_RANK + 1))
                     .filter_map(|a| if axes.contains(&a) { Some(1) } else { old.next() })
                     .collect()
             }
-            _ => {
+            Reshaping::Reshape => {
                 let wanted = self.argument(1, "shape")?.unwrap_or_default();
                 let size = |(a, &size): (usize, &i64)| match size {
-                    0 => dims.get(a).copied().unwrap_or(0),
+                    0 if self.int("allowzero", 0) == 0 => dims.get(a).copied().unwrap_or(0),
                     size => size.unsigned_abs() as usize,
                 };
                 let mut result: Vec<usize> = wanted.iter().enumerate().map(size).collect();
@@ -151,13 +198,18 @@ impl<'a> Call<'a> {
     }
 
     /// The axes that a Slice, Split or Gather cuts, each with the positions that it keeps.
-    pub fn picks(&self, dims: &[usize]) -> Outcome<Vec<(usize, Vec<usize>)>> {
-        if self.op() == "Slice" {
+    pub fn picks(&self, cut: Cut, dims: &[usize]) -> Outcome<Vec<(usize, Vec<usize>)>> {
+        if dims.iter().any(|&dim| dim > MAX_CUT_AXIS) {
+            return Err(format!(
+                "it cuts an array of {dims:?}; the limit is {MAX_CUT_AXIS} an axis"
+            ));
+        }
+        if cut == Cut::Slice {
             return self.slices(dims);
         }
         let axis = index(self.int("axis", 0), dims.len())?;
         let size = dims[axis];
-        if self.op() == "Gather" {
+        if cut == Cut::Gather {
             let positions = self.constant(1)?;
             if positions.values.ndim() > 1 {
                 return Err("its indices have more than one axis".to_owned());
@@ -174,8 +226,8 @@ impl<'a> Call<'a> {
     }
 
     /// Whether the cut axis vanishes, as in a Gather of one scalar index.
-    pub fn drops_axis(&self) -> bool {
-        self.op() == "Gather" && self.value(1).is_ok_and(|value| value.dims().is_empty())
+    pub fn drops_axis(&self, cut: Cut) -> bool {
+        cut == Cut::Gather && self.value(1).is_ok_and(|value| value.dims().is_empty())
     }
 
     fn slices(&self, dims: &[usize]) -> Outcome<Vec<(usize, Vec<usize>)>> {
@@ -185,7 +237,7 @@ impl<'a> Call<'a> {
         let axes = self.argument(3, "axes")?.unwrap_or_else(|| (0..count as i64).collect());
         let steps = self.argument(4, "steps")?.unwrap_or_else(|| vec![1; count]);
         let axes = indices(&axes, dims.len())?;
-        let repeated = (1..axes.len()).any(|i| axes[..i].contains(&axes[i]));
+        let repeated = (1..axes.len().min(MAX_RANK + 1)).any(|i| axes[..i].contains(&axes[i]));
         if [ends.len(), axes.len(), steps.len()] != [count; 3] || steps.contains(&0) || repeated {
             return Err("its starts, ends, axes and steps do not agree".to_owned());
         }

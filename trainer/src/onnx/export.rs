@@ -1,16 +1,26 @@
 //! Writes a graph as ONNX, with a batch of any length.
 
 use ndarray::{Array4, ArrayRef, Dimension as Rank, s};
-use onnx_rs::ast::{self, AttributeType, DataType, Dimension, TensorProto};
+use prost::Message;
 
-use crate::graph::{Conv, Graph, Layout, Node, Op, Shape};
+use super::proto::{self, Attribute, AttributeType, DataType};
+use crate::graph::{Conv, Graph, GraphError, Layout, Node, Op, Shape, Window};
 
 /// Old enough for every current runtime.
 const OPSET: i64 = 13;
 const IR_VERSION: i64 = 7;
 
 /// The bytes of an ONNX file whose input is named `input` and whose output is named `output`.
+///
+/// # Panics
+///
+/// If the graph has an operator that training does not make; [`try_export`] says which.
 pub fn export(graph: &Graph) -> Vec<u8> {
+    try_export(graph).expect("training makes only operators that are exported")
+}
+
+/// Like [`export`], for any graph.
+pub fn try_export(graph: &Graph) -> Result<Vec<u8>, GraphError> {
     let flat = graph.input_layout == Layout::Vector
         && graph.output_layout == Layout::Vector
         && graph.nodes().iter().all(|node| {
@@ -26,53 +36,41 @@ pub fn export(graph: &Graph) -> Vec<u8> {
             let inputs = [input, vec![file.integers(&[0, channels, height, width])]].concat();
             file.step("to_nchw", "Reshape", inputs, Vec::new())
         }
-        _ => "input".to_owned(),
+        Layout::Vector | Layout::ChannelsFirst => "input".to_owned(),
     };
     let mut names = vec![first];
     for node in &graph.nodes()[1..] {
         let inputs = node.inputs.iter().map(|&id| names[id].clone()).collect();
-        names.push(file.node(node, inputs, graph.shape(node.inputs[0])));
+        let name = file.node(node, inputs, graph.shape(node.inputs[0]));
+        let cause = || "only operators that training makes are exported".to_owned();
+        names.push(name.ok_or_else(|| GraphError { node: node.name.clone(), cause: cause() })?);
     }
     let last = names.split_off(graph.output());
     match graph.output_layout {
         Layout::ChannelsLast => file.step("to_nhwc", "Transpose", last, permute([0, 2, 3, 1])),
         Layout::Vector if !flat => file.step("to_vector", "Flatten", last, Vec::new()),
-        _ if file.steps.is_empty() => file.step("copy", "Identity", last, Vec::new()),
-        _ => String::new(),
+        Layout::Vector | Layout::ChannelsFirst if file.steps.is_empty() => {
+            file.step("copy", "Identity", last, Vec::new())
+        }
+        Layout::Vector | Layout::ChannelsFirst => String::new(),
     };
     if let Some(step) = file.steps.last_mut() {
-        step.output = "output".to_owned();
+        step.output = vec!["output".to_owned()];
     }
-    file.encode(graph)
+    Ok(file.encode(graph))
 }
 
-type Attributes = Vec<ast::Attribute<'static>>;
+type Attributes = Vec<Attribute>;
 
-struct Step {
-    name: String,
-    op: &'static str,
-    inputs: Vec<String>,
-    output: String,
-    attributes: Attributes,
-}
-
-struct Constant {
-    name: String,
-    dims: Vec<i64>,
-    kind: DataType,
-    bytes: Vec<u8>,
-}
-
-/// Owns the text and bytes that the encoder borrows.
 struct Writer {
     /// Whether tensors are `[batch, channels]`; otherwise they are channels first.
     flat: bool,
-    steps: Vec<Step>,
-    constants: Vec<Constant>,
+    steps: Vec<proto::Node>,
+    constants: Vec<proto::Tensor>,
 }
 
 impl Writer {
-    fn node(&mut self, node: &Node, mut inputs: Vec<String>, from: Shape) -> String {
+    fn node(&mut self, node: &Node, mut inputs: Vec<String>, from: Shape) -> Option<String> {
         let (op, attributes) = match &node.op {
             Op::Input => ("Identity", Vec::new()),
             Op::Dense { weights, bias } => {
@@ -80,8 +78,12 @@ impl Writer {
                 inputs.extend([self.floats(weights, kernel), self.floats(bias, &[])]);
                 if self.flat { ("Gemm", vec![int("transB", 1)]) } else { ("Conv", Vec::new()) }
             }
-            Op::Conv(conv) => return self.conv(&node.name, conv, inputs, from),
-            Op::ConvTranspose(conv) => return self.transposed(&node.name, conv, inputs, from),
+            Op::Conv(conv) if conv.is_plain() => {
+                return Some(self.conv(&node.name, conv, inputs, from));
+            }
+            Op::ConvTranspose(conv) if conv.is_plain() => {
+                return Some(self.transposed(&node.name, conv, inputs, from));
+            }
             Op::Affine { scale, offset } => {
                 let spread: &[usize] = if self.flat { &[] } else { &[1, 1] };
                 inputs.push(self.floats(scale, spread));
@@ -94,11 +96,13 @@ impl Writer {
             Op::LeakyRelu { slope } if *slope == 0.0 => ("Relu", Vec::new()),
             &Op::LeakyRelu { slope } => (
                 "LeakyRelu",
-                vec![ast::Attribute { f: slope, ..named("alpha", AttributeType::Float) }],
+                vec![Attribute { f: Some(slope), ..named("alpha", AttributeType::Float) }],
             ),
             Op::Tanh => ("Tanh", Vec::new()),
-            Op::MaxPool { .. } | Op::Upsample { .. } if self.flat => ("Identity", Vec::new()),
-            Op::MaxPool { kernel, stride } => {
+            Op::MaxPool(_) | Op::Upsample { .. } if self.flat => ("Identity", Vec::new()),
+            Op::MaxPool(window @ Window { kernel, stride, .. })
+                if !window.overhangs(from.size()) =>
+            {
                 ("MaxPool", vec![ints("kernel_shape", kernel), ints("strides", stride)])
             }
             Op::Upsample { factor } => {
@@ -110,27 +114,42 @@ impl Writer {
                 ];
                 ("Resize", attributes)
             }
+            Op::Conv(_)
+            | Op::ConvTranspose(_)
+            | Op::Channels(_)
+            | Op::PRelu(_)
+            | Op::Clip { .. }
+            | Op::Unary(_)
+            | Op::Curve(_)
+            | Op::Binary(_)
+            | Op::Where
+            | Op::Softmax
+            | Op::MaxPool(_)
+            | Op::AveragePool(_)
+            | Op::Resize(_)
+            | Op::Pad(_)
+            | Op::DepthToSpace(_) => return None,
         };
-        self.step(&node.name, op, inputs, attributes)
+        Some(self.step(&node.name, op, inputs, attributes))
     }
 
     fn conv(&mut self, name: &str, conv: &Conv, mut inputs: Vec<String>, from: Shape) -> String {
-        let (kernel, before) = (conv.kernel(), conv.pad_before);
-        let reach = [0, 1].map(|a| (conv.output[a] - 1) * conv.stride[a] + kernel[a]);
+        let Window { kernel, stride, pad_before: before, output, .. } = conv.window;
+        let reach = [0, 1].map(|a| conv.window.reach(a));
         let padded = [0, 1].map(|a| before[a] + from.size()[a]);
         let after = [0, 1].map(|a| reach[a].saturating_sub(padded[a]));
         inputs.extend([self.floats(&conv.weights, &[]), self.floats(&conv.bias, &[])]);
         let attributes = vec![
             ints("kernel_shape", &kernel),
-            ints("strides", &conv.stride),
+            ints("strides", &stride),
             ints("pads", &[before, after].concat()),
         ];
         let whole = self.step(name, "Conv", inputs, attributes);
-        if (0..2).all(|a| padded[a] < reach[a] + conv.stride[a]) {
+        if (0..2).all(|a| padded[a] < reach[a] + stride[a]) {
             return whole;
         }
         // ONNX has no negative padding, so the surplus windows are computed and dropped.
-        let [starts, ends, axes] = [[0, 0], conv.output, [2, 3]].map(|pair| self.integers(&pair));
+        let [starts, ends, axes] = [[0, 0], output, [2, 3]].map(|pair| self.integers(&pair));
         self.step(name, "Slice", vec![whole, starts, ends, axes], Vec::new())
     }
 
@@ -141,13 +160,13 @@ impl Writer {
         mut inputs: Vec<String>,
         from: Shape,
     ) -> String {
-        let (taps, before) = (conv.kernel(), conv.pad_before);
-        let reach = [0, 1].map(|a| (from.size()[a] - 1) * conv.stride[a] + taps[a]);
-        let end = [0, 1].map(|a| before[a] + conv.output[a]);
+        let Window { kernel: taps, stride, pad_before: before, output, .. } = conv.window;
+        let reach = [0, 1].map(|a| (from.size()[a] - 1) * stride[a] + taps[a]);
+        let end = [0, 1].map(|a| before[a] + output[a]);
         let after = [0, 1].map(|a| reach[a].saturating_sub(end[a]));
         let beyond = [0, 1].map(|a| end[a].saturating_sub(reach[a]));
         // Output padding must stay below the stride; taps of zero reach the rest of the way.
-        let extra = [0, 1].map(|a| beyond[a].min(conv.stride[a] - 1));
+        let extra = [0, 1].map(|a| beyond[a].min(stride[a] - 1));
         let kernel = [0, 1].map(|a| taps[a] + beyond[a] - extra[a]);
         let (channels, filters, ..) = conv.weights.dim();
         let mut weights = Array4::zeros((channels, filters, kernel[0], kernel[1]));
@@ -155,7 +174,7 @@ impl Writer {
         inputs.extend([self.floats(&weights, &[]), self.floats(&conv.bias, &[])]);
         let attributes = vec![
             ints("kernel_shape", &kernel),
-            ints("strides", &conv.stride),
+            ints("strides", &stride),
             ints("pads", &[before, after].concat()),
             ints("output_padding", &extra),
         ];
@@ -173,7 +192,14 @@ impl Writer {
         let output = format!("{name}:{}", self.steps.len());
         let taken = self.steps.iter().any(|step| step.name == name);
         let name = if taken { output.clone() } else { name.to_owned() };
-        self.steps.push(Step { name, op, inputs, output: output.clone(), attributes });
+        self.steps.push(proto::Node {
+            name,
+            op_type: op.to_owned(),
+            input: inputs,
+            output: vec![output.clone()],
+            attribute: attributes,
+            domain: String::new(),
+        });
         output
     }
 
@@ -189,73 +215,65 @@ impl Writer {
 
     fn constant(&mut self, dims: &[usize], kind: DataType, bytes: Vec<u8>) -> String {
         let name = format!("constant{}", self.constants.len());
-        self.constants.push(Constant { name: name.clone(), dims: signed(dims), kind, bytes });
+        self.constants.push(proto::Tensor {
+            name: name.clone(),
+            dims: signed(dims),
+            data_type: kind.into(),
+            raw_data: Some(bytes.into()),
+            ..Default::default()
+        });
         name
     }
 
-    fn encode(&self, graph: &Graph) -> Vec<u8> {
-        let nodes = self.steps.iter().map(|step| ast::Node {
-            name: &step.name,
-            op_type: step.op.into(),
-            input: step.inputs.iter().map(String::as_str).collect(),
-            output: vec![&step.output],
-            attribute: step.attributes.clone(),
-            ..Default::default()
-        });
-        let constants = self.constants.iter().map(|constant| {
-            TensorProto::from_raw(
-                &constant.name,
-                constant.dims.clone(),
-                constant.kind,
-                &constant.bytes,
-            )
-        });
-        onnx_rs::encode(&ast::Model {
+    fn encode(self, graph: &Graph) -> Vec<u8> {
+        let model = proto::Model {
             ir_version: IR_VERSION,
-            producer_name: "skysieve",
-            opset_import: vec![ast::OperatorSetId { domain: "", version: OPSET }],
-            graph: Some(ast::Graph {
-                name: "network",
-                node: nodes.collect(),
-                initializer: constants.collect(),
+            producer_name: "skysieve".to_owned(),
+            opset_import: vec![proto::OperatorSetId { domain: String::new(), version: OPSET }],
+            graph: Some(proto::Graph {
+                name: "network".to_owned(),
+                node: self.steps,
+                initializer: self.constants,
                 input: vec![port("input", &graph.input_layout.dims(graph.input_shape()))],
                 output: vec![port("output", &graph.output_layout.dims(graph.output_shape()))],
-                ..Default::default()
             }),
-            ..Default::default()
-        })
+        };
+        model.encode_to_vec()
     }
 }
 
-fn port(name: &'static str, sample: &[usize]) -> ast::ValueInfo<'static> {
-    let dims = [Dimension::Param("batch")]
-        .into_iter()
-        .chain(signed(sample).into_iter().map(Dimension::Value));
-    let dim = dims.map(|value| ast::TensorShapeDimension { value, denotation: "" }).collect();
-    let tensor =
-        ast::TensorTypeProto { elem_type: DataType::Float, shape: Some(ast::TensorShape { dim }) };
-    let kind = ast::TypeProto { value: Some(ast::TypeValue::Tensor(tensor)), denotation: "" };
-    ast::ValueInfo { name, r#type: Some(kind), ..Default::default() }
+fn port(name: &str, sample: &[usize]) -> proto::ValueInfo {
+    let batch = proto::Dimension { dim_value: None, dim_param: Some("batch".to_owned()) };
+    let fixed = |length| proto::Dimension { dim_value: Some(length), dim_param: None };
+    let dim = [batch].into_iter().chain(signed(sample).into_iter().map(fixed)).collect();
+    let tensor = proto::TensorType {
+        elem_type: DataType::Float.into(),
+        shape: Some(proto::TensorShape { dim }),
+    };
+    proto::ValueInfo {
+        name: name.to_owned(),
+        kind: Some(proto::Type { tensor_type: Some(tensor) }),
+    }
 }
 
 fn signed(values: &[usize]) -> Vec<i64> {
     values.iter().map(|&value| value as i64).collect()
 }
 
-fn named(name: &'static str, kind: AttributeType) -> ast::Attribute<'static> {
-    ast::Attribute { name, r#type: kind, ..Default::default() }
+fn named(name: &str, kind: AttributeType) -> Attribute {
+    Attribute { name: name.to_owned(), kind: kind.into(), ..Default::default() }
 }
 
-fn int(name: &'static str, value: i64) -> ast::Attribute<'static> {
-    ast::Attribute { i: value, ..named(name, AttributeType::Int) }
+fn int(name: &str, value: i64) -> Attribute {
+    Attribute { i: Some(value), ..named(name, AttributeType::Int) }
 }
 
-fn ints(name: &'static str, values: &[usize]) -> ast::Attribute<'static> {
-    ast::Attribute { ints: signed(values), ..named(name, AttributeType::Ints) }
+fn ints(name: &str, values: &[usize]) -> Attribute {
+    Attribute { ints: signed(values), ..named(name, AttributeType::Ints) }
 }
 
-fn text(name: &'static str, value: &'static str) -> ast::Attribute<'static> {
-    ast::Attribute { s: value.as_bytes(), ..named(name, AttributeType::String) }
+fn text(name: &str, value: &str) -> Attribute {
+    Attribute { s: value.into(), ..named(name, AttributeType::String) }
 }
 
 fn permute(axes: [usize; 4]) -> Attributes {

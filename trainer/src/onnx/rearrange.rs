@@ -1,141 +1,283 @@
-//! Imports the operators that only move values: transposes, reshapes, joins and cuts.
+//! Imports the operators that only move values: transposes, reshapes, repeats, joins, cuts and pads.
 
 use super::Outcome;
-use super::call::{Call, broadcast, index};
-use super::flow::{Axis, Flow};
+use super::call::{Call, Cut, Reshaping, broadcast, index, indices};
+use super::constant::sizes;
+use super::flow::{Axis, Factor, Flow, SPATIAL, merged};
 use super::import::Builder;
-use crate::graph::{MAX_VALUES, NodeId, Op};
+use super::windows::MAX_STEP;
+use crate::graph::{NodeId, Op, Pad, PadMode, Window};
 
-pub(super) fn transpose(call: &Call) -> Outcome<Flow> {
-    let flow = call.flow(0)?;
-    let order = call.permutation(flow.axes.len())?;
-    let (axes, dims) = order.into_iter().map(|at| (flow.axes[at], flow.dims[at])).unzip();
-    Ok(Flow { node: flow.node, axes, dims })
+/// What an axis of length 1 is taken for when it is joined or cut.
+const ANY: [Axis; 3] = [Axis::Channel, Axis::Column, Axis::Row];
+
+pub(super) fn transpose(flow: &Flow, order: &[usize]) -> Flow {
+    Flow { node: flow.node, factors: order.iter().map(|&at| flow.factors[at].clone()).collect() }
 }
 
-/// Tile and Expand along axes of length 1, with which Keras starts to repeat rows or columns.
-pub(super) fn repeat(call: &Call) -> Outcome<Flow> {
-    let mut flow = call.flow(0)?.clone();
-    let given = call.constant(1)?.integers();
-    let given: Vec<usize> = given.iter().map(|&n| n.clamp(0, MAX_VALUES as i64) as usize).collect();
-    let dims = match call.op() {
-        "Expand" => broadcast(&flow.dims, &given)?,
-        _ => flow.dims.iter().zip(&given).map(|(dim, times)| dim * times).collect(),
+pub(super) fn reshape(call: &Call, how: Reshaping) -> Outcome<Flow> {
+    let flow = call.flow(0)?;
+    flow.reshaped(&call.reshaped(how, &flow.dims())?)
+}
+
+pub(super) fn expand(call: &Call) -> Outcome<Flow> {
+    let flow = call.flow(0)?;
+    let wanted: Vec<usize> = call.constant(1)?.values.iter().map(|&n| n as usize).collect();
+    let dims = broadcast(&flow.dims(), &wanted)?;
+    let flow = flow.with_rank(dims.len());
+    repeat(&flow, &dims.iter().zip(flow.dims()).map(|(to, from)| to / from).collect::<Vec<_>>())
+}
+
+pub(super) fn tile(call: &Call) -> Outcome<Flow> {
+    repeat(call.flow(0)?, &sizes(&call.constant(1)?.integers())?)
+}
+
+fn repeat(flow: &Flow, times: &[usize]) -> Outcome<Flow> {
+    if times.len() != flow.rank() || times.contains(&0) {
+        return Err(format!("{times:?} does not fit its input's {} axes", flow.rank()));
+    }
+    let repeated = |(factors, &times): (&Vec<Factor>, &usize)| {
+        [Factor::whole(Axis::Copies, times), factors.clone()].concat()
     };
-    if dims.len() != flow.dims.len() || dims.contains(&0) {
-        return Err(format!("{given:?} does not fit its input's {} axes", flow.dims.len()));
-    }
-    for (at, length) in dims.into_iter().enumerate() {
-        if length != flow.dims[at] {
-            if flow.axes[at] != Axis::Unit {
-                return Err(format!(
-                    "{} is supported only as part of nearest upsampling",
-                    call.op()
-                ));
-            }
-            flow = flow.resized(flow.node, at, Axis::Copies, length);
+    Ok(Flow { node: flow.node, factors: flow.factors.iter().zip(times).map(repeated).collect() })
+}
+
+/// DepthToSpace and SpaceToDepth, as the reshapes and the transpose by which ONNX defines them.
+pub(super) fn shuffle(call: &Call, to_space: bool) -> Outcome<Flow> {
+    let (flow, block) = (call.flow(0)?, call.int("blocksize", 0).clamp(0, MAX_STEP) as usize);
+    let misfit = || format!("blocks of {block} do not fit its input");
+    let [n, c, h, w] = flow.dims().try_into().map_err(|_| misfit())?;
+    let divided =
+        |length: usize, by| length.is_multiple_of(by).then(|| length / by).ok_or_else(misfit);
+    let (split, order, joined) = if to_space {
+        let c = divided(c, block * block)?;
+        let joined = [n, c, h * block, w * block];
+        match call.text("mode", "DCR").as_str() {
+            "DCR" => ([n, block, block, c, h, w], [0, 3, 4, 1, 5, 2], joined),
+            "CRD" => ([n, c, block, block, h, w], [0, 1, 4, 2, 5, 3], joined),
+            mode => return Err(format!("its mode {mode} is neither DCR nor CRD")),
         }
-    }
-    Ok(flow)
+    } else {
+        let (h, w) = (divided(h, block)?, divided(w, block)?);
+        let order =
+            if call.text("mode", "DCR") == "CRD" { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
+        ([n, c, h, block, w, block], order, [n, c * block * block, h, w])
+    };
+    transpose(&flow.reshaped(&split)?, &order).reshaped(&joined)
 }
 
 impl Builder {
-    /// Reshapes that add or drop axes of length 1, or merge copies into rows or columns.
-    pub fn reshape(&mut self, call: &Call) -> Outcome<Flow> {
-        let flow = call.flow(0)?;
-        let refusal = || {
-            format!(
-                "it regroups the axes {:?}; {} may only add or drop axes of length 1",
-                flow.axes,
-                call.op()
-            )
-        };
-        let dims = call.reshaped(&flow.dims)?;
-        let old = flow.axes.iter().copied().zip(flow.dims.iter().copied());
-        let mut old = old.filter(|&(axis, _)| axis != Axis::Unit).peekable();
-        let (mut axes, mut factor) = (Vec::new(), [1, 1]);
-        for &dim in &dims {
-            let Some((axis, length)) = old.next_if(|&(_, length)| dim > 1 || length == 1) else {
-                axes.push(Axis::Unit);
-                continue;
-            };
-            if length != dim {
-                let spatial = spatial(axis).ok_or_else(refusal)?;
-                let copies =
-                    old.next().filter(|&(next, n)| next == Axis::Copies && n * length == dim);
-                factor[spatial] = copies.ok_or_else(refusal)?.1;
-            }
-            axes.push(axis);
-        }
-        if old.next().is_some() {
-            return Err(refusal());
-        }
-        Ok(Flow { node: self.upsample(flow.node, factor)?, axes, dims })
-    }
-
-    /// Upsamples a node, in one step with any upsampling that made it.
-    pub fn upsample(&mut self, source: NodeId, factor: [usize; 2]) -> Outcome<NodeId> {
-        let node = &self.graph.nodes()[source];
-        match node.op {
-            _ if factor == [1, 1] => Ok(source),
-            Op::Upsample { factor: first } => {
-                let factor = [0, 1].map(|a| first[a].saturating_mul(factor[a]));
-                self.push(Op::Upsample { factor }, &[node.inputs[0]])
-            }
-            _ => self.push(Op::Upsample { factor }, &[source]),
-        }
-    }
-
     pub fn concat(&mut self, call: &Call) -> Outcome<Flow> {
-        let first = call.flow(0)?;
-        let at = index(call.int("axis", 1), first.axes.len())?;
-        let others = |flow: &Flow| flow.resized(0, at, Axis::Unit, 1).axes;
-        let parts: Vec<&Flow> =
-            (0..call.inputs.len()).map(|i| call.flow(i)).collect::<Outcome<_>>()?;
-        parts.iter().try_for_each(|part| part.require(at, Axis::Channel))?;
-        let node =
-            self.push(Op::Concat, &parts.iter().map(|part| part.node).collect::<Vec<_>>())?;
-        if let Some(odd) = parts.iter().find(|part| others(part) != others(first)) {
-            return Err(format!("it joins axes {:?} with {:?}", first.axes, odd.axes));
+        let parts = (0..call.inputs.len()).map(|input| {
+            let constant = "it joins a constant to a tensor; give that as channels of the input";
+            call.flow(input).map_err(|_| constant.to_owned())
+        });
+        let parts: Vec<&Flow> = parts.collect::<Outcome<_>>()?;
+        let at = index(call.int("axis", 1), parts[0].rank())?;
+        if parts.iter().any(|part| part.rank() != parts[0].rank()) {
+            return Err("its inputs differ in their number of axes".to_owned());
         }
-        Ok(first.resized(node, at, Axis::Channel, self.graph.shape(node).channels))
+        // The longest part has the best claim to know what the axis runs over.
+        let longest = parts.iter().max_by_key(|part| part.dims()[at]).ok_or("it has no input")?;
+        let (model, axis) = self.along(longest, at, &ANY)?;
+        let others = |flow: &Flow| flow.resized(0, at, axis, 1).factors;
+        let mut joined = Vec::new();
+        for part in parts {
+            joined.push(self.along(part, at, &[axis])?.0);
+        }
+        if joined.iter().any(|part| others(part) != others(&model)) {
+            let roles = self.plain(&model)?.1;
+            for part in &mut joined {
+                let (arranged, found) = self.arrange(part, &roles)?;
+                if found != roles || at == 0 || roles[at - 1] != axis {
+                    return Err("its inputs have their axes in different orders".to_owned());
+                }
+                *part = arranged;
+            }
+        }
+        let nodes: Vec<NodeId> = joined.iter().map(|part| part.node).collect();
+        let node = match axis.spatial() {
+            Some(a) => self.abut(&nodes, a)?,
+            None => self.push(Op::Concat, &nodes)?,
+        };
+        if joined.iter().any(|part| others(part) != others(&joined[0])) {
+            return Err("its inputs differ in shape".to_owned());
+        }
+        Ok(joined[0].resized(node, at, axis, axis.length(self.graph.shape(node))))
     }
 
-    /// Slice, Split and Gather: any choice of channels, or a crop.
-    pub fn pick(&mut self, call: &Call) -> Outcome<Flow> {
+    /// Joins nodes along rows (`a` = 0) or columns. That is how exporters write circular padding,
+    /// and rolls; in any other case each part is padded with zeros, and they are added.
+    fn abut(&mut self, parts: &[NodeId], a: usize) -> Outcome<NodeId> {
+        let lengths: Vec<usize> =
+            parts.iter().map(|&part| self.graph.shape(part).size()[a]).collect();
+        let mut size = self.graph.shape(parts[0]).size();
+        size[a] = lengths.iter().sum();
+        self.spend(size[a])?;
+        // The node from which a part is cut along this axis, and where the cut starts.
+        let origin = |&part: &NodeId| {
+            let node = &self.graph.nodes()[part];
+            if let Op::Pad(pad) = node.op {
+                let after = pad.after(self.graph.shape(node.inputs[0]).size());
+                if pad.before[a].max(after[a]) <= 0 && [pad.before[1 - a], after[1 - a]] == [0, 0] {
+                    return (node.inputs[0], pad.before[a].unsigned_abs());
+                }
+            }
+            (part, 0)
+        };
+        let origins: Vec<(NodeId, usize)> = parts.iter().map(origin).collect();
+        let (source, mut placed) = (origins[0].0, 0);
+        let length = self.graph.shape(source).size()[a];
+        if origins.iter().all(|origin| origin.0 == source) {
+            let runs = origins.iter().zip(&lengths).flat_map(|(origin, n)| origin.1..origin.1 + n);
+            let positions: Vec<usize> = runs.collect();
+            for mode in [PadMode::Wrap, PadMode::Edge] {
+                let mut before = [0; 2];
+                before[a] = match mode == PadMode::Wrap {
+                    true => (length - positions[0]) % length,
+                    false => positions.iter().take_while(|&&at| at == 0).count().max(1) - 1,
+                } as isize;
+                let pad = Pad { before, size, mode };
+                if (0..size[a]).all(|at| pad.source(a, at, length) == Some(positions[at])) {
+                    return self.padded(source, pad);
+                }
+            }
+        }
+        self.rearrangements += 1;
+        let mut sum = None;
+        for (&part, length) in parts.iter().zip(lengths) {
+            let mut before = [0; 2];
+            (before[a], placed) = (placed as isize, placed + length);
+            let padded = self.padded(part, Pad { before, size, mode: PadMode::Zeros })?;
+            sum = Some(sum.map_or(Ok(padded), |sum| self.push(Op::Add, &[sum, padded]))?);
+        }
+        sum.ok_or_else(|| "it has no input".to_owned())
+    }
+
+    /// Slice, Split and Gather: any choice of channels, or evenly spaced rows and columns.
+    pub fn pick(&mut self, call: &Call, cut: Cut) -> Outcome<Flow> {
         let mut flow = call.flow(0)?.clone();
-        let whole = self.graph.shape(flow.node).size();
-        let (mut start, mut size) = ([0, 0], whole);
-        for (at, kept) in call.picks(&flow.dims)? {
-            let axis = flow.axes[at];
-            let adjacent = kept.windows(2).all(|pair| pair[0] + 1 == pair[1]);
-            match spatial(axis) {
-                _ if adjacent && kept.len() == flow.dims[at] => {}
-                Some(spatial) if adjacent && !kept.is_empty() => {
-                    (start[spatial], size[spatial]) = (kept[0] as i64, kept.len());
-                    flow = flow.resized(flow.node, at, axis, kept.len());
-                }
-                _ if flow.runs_over(at, Axis::Channel) => {
-                    flow = self.select_channels(&flow, at, &kept)?
-                }
-                _ => {
-                    return Err(format!(
-                        "along {axis:?}, it must keep one unbroken run of rows or columns"
-                    ));
-                }
+        for (at, kept) in call.picks(cut, &flow.dims())? {
+            self.spend(kept.len())?;
+            if !kept.iter().copied().eq(0..flow.dims()[at]) {
+                flow = self.keep(&flow, at, kept)?;
             }
-            if call.drops_axis() {
-                if flow.axes.remove(at) == Axis::Batch {
-                    return Err("it drops the batch axis".to_owned());
-                }
-                flow.dims.remove(at);
+            if call.drops_axis(cut) {
+                flow.factors.remove(at);
             }
         }
-        Ok(flow.on(self.frame(flow.node, start, size)?))
+        Ok(flow)
     }
-}
 
-/// An axis's place in a `[rows, columns]` pair.
-pub(super) fn spatial(axis: Axis) -> Option<usize> {
-    [Axis::Row, Axis::Column].iter().position(|&other| other == axis)
+    fn keep(&mut self, flow: &Flow, at: usize, kept: Vec<usize>) -> Outcome<Flow> {
+        let (flow, axis) = self.along(flow, at, &ANY)?;
+        let (length, whole) = (kept.len(), self.graph.shape(flow.node).size());
+        let first = *kept.first().ok_or("it keeps nothing")?;
+        let Some(a) = axis.spatial() else {
+            let node = self.push(Op::Channels(kept), &[flow.node])?;
+            return Ok(flow.resized(node, at, axis, length));
+        };
+        let step = kept.get(1).map_or(1, |second| second.saturating_sub(first));
+        if step == 0 || kept.windows(2).any(|pair| pair[0] + step != pair[1]) {
+            return Err("along rows, columns or time it must go forwards in even steps".to_owned());
+        }
+        let mut crop = Pad { before: [0, 0], size: whole, mode: PadMode::Zeros };
+        // The end stays as it is if no further step fits, so that the cut suits any length.
+        let to_the_end = first + length * step >= whole[a];
+        crop.before[a] = -(first as isize);
+        crop.size[a] = if to_the_end { whole[a] - first } else { length * step };
+        let mut node = self.padded(flow.node, crop)?;
+        if step > 1 {
+            let mut window = Window::tiles([1, 1], crop.size);
+            (window.stride[a], window.output[a]) = (step, length);
+            window.leftover = (crop.size[1] - 1) % window.stride[1];
+            node = self.push(Op::MaxPool(window), &[node])?;
+        }
+        Ok(flow.resized(node, at, axis, length))
+    }
+
+    pub fn pad(&mut self, call: &Call) -> Outcome<Flow> {
+        let mut flow = call.flow(0)?.clone();
+        let (rank, pads) = (flow.rank(), call.argument(1, "pads")?.unwrap_or_default());
+        let axes = call.argument(3, "axes")?.unwrap_or_else(|| (0..rank as i64).collect());
+        let axes = indices(&axes, rank)?;
+        if pads.len() != 2 * axes.len()
+            || pads.iter().any(|pad| pad.unsigned_abs() > MAX_STEP as u64)
+        {
+            return Err(format!("its pads {pads:?} do not fit its input"));
+        }
+        let mode = match call.text("mode", "constant").as_str() {
+            "constant" => PadMode::Zeros,
+            "reflect" => PadMode::Reflect,
+            "edge" => PadMode::Edge,
+            "wrap" => PadMode::Wrap,
+            mode => {
+                return Err(format!("it pads in mode {mode}; use zeros, reflect, edge or wrap"));
+            }
+        };
+        let value =
+            call.number(2, "value")?.filter(|_| mode == PadMode::Zeros).unwrap_or(0.0) as f32;
+        if value != 0.0 {
+            flow = self.scaled(&flow, 1.0, -value)?;
+        }
+        for (i, &at) in axes.iter().enumerate() {
+            let (before, after) = (pads[i] as isize, pads[axes.len() + i] as isize);
+            if (before, after) == (0, 0) {
+                continue;
+            }
+            let (arranged, axis) =
+                self.along(&flow, at, &[Axis::Column, Axis::Row, Axis::Channel])?;
+            let (shape, a) = (self.graph.shape(arranged.node), axis.spatial().unwrap_or(0));
+            let mut pad = Pad { before: [0, 0], size: shape.size(), mode };
+            pad.before[a] = before;
+            pad.size[a] = axis.length(shape).saturating_add_signed(before + after);
+            if mode != PadMode::Zeros && before.min(after) < 0 && before.max(after) > 0 {
+                return Err("it both crops and mirrors one axis; do that in two steps".to_owned());
+            }
+            let node = if SPATIAL.contains(&axis) {
+                self.padded(arranged.node, pad)?
+            } else {
+                let sources: Vec<_> =
+                    (0..pad.size[a]).map(|c| pad.source(a, c, shape.channels)).collect();
+                let channels = sources.iter().map(|source| source.unwrap_or(0)).collect();
+                let scale: ndarray::Array1<f32> =
+                    sources.iter().map(|s| s.is_some().into()).collect();
+                self.rearrangements += 1;
+                let copied = self.push(Op::Channels(channels), &[arranged.node])?;
+                self.push(Op::Affine { offset: &scale * 0.0, scale }, &[copied])?
+            };
+            flow = arranged.resized(node, at, axis, pad.size[a]);
+        }
+        if value != 0.0 { self.scaled(&flow, 1.0, value) } else { Ok(flow) }
+    }
+
+    /// Pads a node, in one step with any padding of its other axis.
+    pub fn padded(&mut self, source: NodeId, pad: Pad) -> Outcome<NodeId> {
+        let (node, size) = (&self.graph.nodes()[source], self.graph.shape(source).size());
+        let idle =
+            |pad: &Pad, size: [usize; 2], a: usize| (pad.before[a], pad.size[a]) == (0, size[a]);
+        if idle(&pad, size, 0) && idle(&pad, size, 1) {
+            return Ok(source);
+        }
+        if let Op::Pad(first) = node.op
+            && first.mode == pad.mode
+            && let original = self.graph.shape(node.inputs[0]).size()
+            && (0..2).all(|a| idle(&first, original, a) || idle(&pad, size, a))
+        {
+            let before = [0, 1].map(|a| first.before[a] + pad.before[a]);
+            return self.push(Op::Pad(Pad { before, ..pad }), &[node.inputs[0]]);
+        }
+        self.push(Op::Pad(pad), &[source])
+    }
+
+    /// The whole axes of a node that some of a flow's axes make up, if they hold nothing else.
+    pub fn whole_axes(&self, flow: &Flow, axes: &[usize]) -> Option<Vec<Axis>> {
+        let shape = self.graph.shape(flow.node);
+        let factors = merged(axes.iter().flat_map(|&at| flow.factors[at].clone()));
+        let whole = |factor: &Factor| {
+            (ANY.contains(&factor.axis) && factor.length == factor.axis.length(shape))
+                .then_some(factor.axis)
+        };
+        factors.iter().map(whole).collect()
+    }
 }

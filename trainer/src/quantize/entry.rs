@@ -1,10 +1,13 @@
 //! What tensor 0 holds, and how much of it fits in 16 bits.
 
 use nalgebra::DMatrix;
-use ndarray::{Array1, Array2, Array4, ArrayView1, ArrayView2, ArrayView4, Axis, concatenate, s};
+use ndarray::{
+    Array1, Array2, Array4, ArrayView1, ArrayView2, ArrayView4, Axis, CowArray, Ix4, Zip,
+    concatenate, s,
+};
 
-use super::program::{Program, StageOp};
-use super::spread_out;
+use super::calibration::{quantiles, spread_out};
+use super::program::Program;
 
 /// Medians and quantiles are taken over at most this many samples.
 const QUANTILE_SAMPLES: usize = 4096;
@@ -17,14 +20,18 @@ const DEVIATIONS: f64 = 4.5;
 pub(super) fn centred(program: &Program, pixels: ArrayView2<f32>) -> Program {
     let pixels = spread_out(pixels, QUANTILE_SAMPLES);
     let centre = pixels.map_axis(Axis(0), |values| {
-        let [low, middle, high] = quantiles(values.mapv(f64::from).view(), [0.1, 0.5, 0.9]);
+        let [low, middle, high] = quantiles(values.mapv(f64::from), [0.1, 0.5, 0.9]);
         // A few samples can lie close together by chance.
-        let doubt = 256.0 / (values.len() as f64).powi(2);
-        if values.len() >= 4 && middle.abs() > (2.0 + doubt) * (high - low) { middle } else { 0.0 }
+        let scatter = 256.0 / (values.len() as f64).powi(2);
+        if values.len() >= 4 && middle.abs() > (2.0 + scatter) * (high - low) {
+            middle
+        } else {
+            0.0
+        }
     });
     let mut program = program.clone();
     for stage in program.stages.iter_mut().filter(|stage| stage.sources[0] == 0) {
-        if let StageOp::Filter(filter) = &mut stage.op {
+        if let Some(filter) = stage.filter_mut() {
             let weights: ArrayView2<f64> = filter.weights.slice(s![.., ..centre.len(), 0, 0]);
             filter.bias += &weights.dot(&centre);
         }
@@ -40,7 +47,7 @@ pub(super) fn mixed(program: &Program, pixels: ArrayView2<f32>) -> Option<(Progr
         program.first_weights().map(|weights| weights.slice_move(s![.., .., 0, 0])).collect();
     let weights = concatenate(Axis(0), &blocks).ok().filter(|all| all.ncols() <= MAX_MIXED)?;
     let pixels = spread_out(pixels, QUANTILE_SAMPLES).mapv(f64::from) - &program.centre;
-    let typical = |values: ArrayView1<f64>| quantiles(values.abs().view(), [0.75])[0];
+    let typical = |values: ArrayView1<f64>| quantiles(values.abs(), [0.75])[0];
     let or_one = |size: f64| if size > 0.0 { size } else { 1.0 };
     let inputs = pixels.map_axis(Axis(0), typical).mapv(or_one);
     let least = weights.abs().dot(&inputs) * 1e-6;
@@ -59,7 +66,7 @@ pub(super) fn mixed(program: &Program, pixels: ArrayView2<f32>) -> Option<(Progr
     let mut program = Program { mix: Some(basis.t().dot(&even)), ..program.clone() };
     let (remaining, mut done) = (basis * sums.insert_axis(Axis(1)), 0);
     for stage in program.stages.iter_mut().filter(|stage| stage.sources[0] == 0) {
-        if let StageOp::Filter(filter) = &mut stage.op {
+        if let Some(filter) = stage.filter_mut() {
             let own = remaining.slice(s![
                 done..done + filter.bias.len(),
                 ..,
@@ -74,19 +81,26 @@ pub(super) fn mixed(program: &Program, pixels: ArrayView2<f32>) -> Option<(Progr
     Some((program, rank < values.len()))
 }
 
-/// Tensor 0 of each sample, in real numbers.
-pub(super) fn tensor(program: &Program, samples: ArrayView4<f32>) -> Array4<f32> {
-    let centred = |(n, c, y, x)| f64::from(samples[[n, c, y, x]]) - program.centre[c];
-    Array4::from_shape_fn(program.shape(0).batch(samples.dim().0), |(n, to, y, x)| {
-        match &program.mix {
-            Some(mix) => mix
-                .row(to)
-                .indexed_iter()
-                .map(|(from, weight)| weight * centred((n, from, y, x)))
-                .sum::<f64>() as f32,
-            None => centred((n, to, y, x)) as f32,
+/// Tensor 0 of each sample, in real numbers. The samples are clipped already.
+pub(super) fn tensor<'a>(
+    program: &Program,
+    samples: ArrayView4<'a, f32>,
+) -> CowArray<'a, f32, Ix4> {
+    let centre = program.centre.view().into_shape_with_order((program.centre.len(), 1, 1));
+    let centre = centre.expect("same size");
+    match &program.mix {
+        Some(mix) => {
+            let pixels: ArrayView2<f32> = samples.slice(s![.., .., 0, 0]);
+            let pixels = pixels.mapv(f64::from) - &program.centre;
+            let mixed = |(n, to, _, _)| pixels.row(n).dot(&mix.row(to)) as f32;
+            Array4::from_shape_fn(program.shape(0).batch(pixels.nrows()), mixed).into()
         }
-    })
+        None if centre.iter().all(|&centre| centre == 0.0) => samples.into(),
+        None => {
+            let centred = |&value: &f32, centre: &f64| (f64::from(value) - centre) as f32;
+            Zip::from(samples).and_broadcast(centre).map_collect(centred).into()
+        }
+    }
 }
 
 /// The largest magnitude in each `[sample, channel]`.
@@ -110,16 +124,21 @@ pub(super) fn sizes(peaks: ArrayView2<f64>, level: &Array1<f64>) -> Array1<f64> 
 pub(super) fn spans_wide_range(tensor: ArrayView4<f32>) -> bool {
     let peaks = peaks(tensor);
     let sizes = sizes(peaks.view(), &peaks.fold_axis(Axis(0), 0.0, |&a, &b| f64::max(a, b)));
-    quantiles(spread_out(sizes.view(), QUANTILE_SAMPLES).view(), [0.5])[0] < 1.0 / 16.0
+    quantiles(spread_out(sizes.view(), QUANTILE_SAMPLES), [0.5])[0] < 1.0 / 16.0
 }
 
 /// The magnitude that each channel reaches in data like these.
 pub(super) fn plain_level(program: &Program, tensor: ArrayView4<f32>) -> Array1<f64> {
     let level = |values: ndarray::ArrayView3<f32>| {
-        let values = values.mapv(f64::from);
-        let doubt = 1.0 + 8.0 / values.len() as f64;
-        let likely = values.mean().unwrap_or(0.0).abs() + DEVIATIONS * values.std(0.0);
-        doubt * values.fold(likely, |peak, value| peak.max(value.abs()))
+        let count = values.len() as f64;
+        let (sum, squares, peak) = values.fold((0.0, 0.0, 0f64), |(sum, squares, peak), &value| {
+            let value = f64::from(value);
+            (sum + value, squares + value * value, peak.max(value.abs()))
+        });
+        let mean = sum / count;
+        let likely = mean.abs() + DEVIATIONS * (squares / count - mean * mean).max(0.0).sqrt();
+        // A few samples can all be small by chance.
+        (1.0 + 8.0 / count) * peak.max(likely)
     };
     lifted(program, tensor.axis_iter(Axis(1)).map(level).collect())
 }
@@ -137,17 +156,14 @@ pub(super) fn faint_level(program: &Program, tensor: ArrayView4<f32>) -> Array1<
     let level = lifted(program, level);
     let sizes: Array1<f64> =
         sizes(peaks.view(), &level).into_iter().filter(|&size| size > 0.0).collect();
-    level * if sizes.is_empty() { 1.0 } else { quantiles(sizes.view(), [0.1])[0] }
+    level * if sizes.is_empty() { 1.0 } else { quantiles(sizes, [0.1])[0] }
 }
 
 /// Raises the level of dead and faint channels for as long as that costs no filter any precision.
 fn lifted(program: &Program, level: Array1<f64>) -> Array1<f64> {
     let largest = level.fold(0.0, |a, &b| f64::max(a, b));
     let largest = if largest > 0.0 { largest } else { 1.0 };
-    let resampled = program
-        .stages
-        .iter()
-        .any(|stage| stage.sources[0] == 0 && !matches!(stage.op, StageOp::Filter(_)));
+    let resampled = !program.entry_is_filtered();
     let mut harmless = Array1::from_elem(level.len(), if resampled { 0.0 } else { 1e6 * largest });
     for weights in program.first_weights() {
         for gains in weights.pow2().sum_axis(Axis(3)).sum_axis(Axis(2)).sqrt().rows() {
@@ -168,10 +184,4 @@ fn lifted(program: &Program, level: Array1<f64>) -> Array1<f64> {
         if level.max(harmless) > 0.0 { level.max(harmless) } else { largest }
     };
     level.iter().zip(harmless).map(lift).collect()
-}
-
-fn quantiles<const N: usize>(values: ArrayView1<f64>, shares: [f64; N]) -> [f64; N] {
-    let mut sorted = values.to_vec();
-    sorted.sort_unstable_by(f64::total_cmp);
-    shares.map(|share| sorted[(share * sorted.len() as f64) as usize])
 }

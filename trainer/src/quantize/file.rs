@@ -1,24 +1,30 @@
 //! Assembles a `.sieve` file, and runs one.
 
 use engine::format::{
-    self, Conv, Entry, Exit, Layer, MAX_KERNEL, MAX_LAYERS, MAX_STRIDE, Network, Numbers, SelfTest,
-    Window,
+    self, Border, Entry, Exit, Layer, MAX_DILATED, MAX_DIVISOR, MAX_KERNEL, MAX_LAYERS, MAX_STRIDE,
+    Network, Numbers, Passes, SelfTest, Version,
 };
 use engine::{Engine, Kernel, Model};
-use ndarray::{Array1, Array2, Axis};
+use ndarray::{Array1, Array2, ArrayView4, Axis};
 use rayon::prelude::*;
 
 use super::QuantizeError;
-use super::integers::{Integers, Rounded};
+use super::integers::Integers;
 use super::program::{Program, Stage, StageOp};
-use crate::graph::{Graph, GraphError, Layout, Shape};
+use crate::graph::{Graph, GraphError, Grid, Layout, PadMode, Shape, Window};
+
+/// A prime, so that the pattern repeats along neither rows nor columns.
+const PATCH_TEST_PIXELS: usize = 61;
+const PERCEPTRON_TEST_PIXELS: usize = 8;
 
 /// What a file holds beside its weights.
 pub(super) struct Frame<'a> {
     pub graph: &'a Graph,
     pub card: &'a str,
-    /// `[pixel][channel]`.
-    pub test_pixels: Vec<f32>,
+    /// The self-test's `[pixel][channel]`, as bytes.
+    test_pixels: Vec<u8>,
+    /// For a stream, what each layer adds to its length, as bytes.
+    extra: Vec<u8>,
 }
 
 /// Refuses a program whose sizes the format cannot hold.
@@ -26,80 +32,145 @@ pub(super) fn check_limits(program: &Program) -> Result<(), QuantizeError> {
     if program.stages.len() > MAX_LAYERS {
         return Err(QuantizeError::Layers(program.stages.len()));
     }
-    let fits = |node: &str, what: &str, sizes: &[usize], limit: u16| match sizes
-        .iter()
-        .find(|&&size| size > limit.into())
-    {
-        Some(size) => Err(GraphError {
-            node: node.to_owned(),
-            cause: format!("its {what} is {size}; the limit is {limit}"),
-        }),
-        None => Ok(()),
+    let sides = |shape: Shape| {
+        ("longest axis", shape.channels.max(shape.height).max(shape.width), u16::MAX.into())
     };
-    let sides = |shape: Shape| [shape.channels, shape.height, shape.width];
-    fits("input", "longest axis", &sides(program.input), u16::MAX)?;
-    for stage in &program.stages {
-        let [kernel, stride, pad] = window(stage);
-        fits(&stage.name, "longest axis", &sides(stage.shape), u16::MAX)?;
-        fits(&stage.name, "kernel", &kernel, MAX_KERNEL)?;
-        fits(&stage.name, "stride", &stride, MAX_STRIDE)?;
-        fits(&stage.name, "padding", &pad, u16::MAX)?;
+    let named = program
+        .stages
+        .iter()
+        .map(|stage| (&*stage.name, [vec![sides(stage.shape)], sizes(stage)].concat()));
+    for (node, sizes) in named.chain([("input", vec![sides(program.input)])]) {
+        if let Some((what, size, limit)) =
+            sizes.into_iter().find(|&(_, size, limit)| size > limit as usize)
+        {
+            let cause = format!("its {what} is {size}; the limit is {limit}");
+            return Err(GraphError { node: node.to_owned(), cause }.into());
+        }
     }
     Ok(())
 }
 
-impl Frame<'_> {
-    /// The file, whose self-test expects `digest`.
+/// The sizes of a stage's operator that have a limit, with their names and limits.
+fn sizes(stage: &Stage) -> Vec<(&'static str, usize, u32)> {
+    let of_window = |window: Window, transposed: bool| {
+        let axis = |a: usize| {
+            let lone = window.output[a] == 1 && !transposed;
+            [
+                ("kernel", window.kernel[a], if lone { u16::MAX } else { MAX_KERNEL }.into()),
+                ("stride", if lone { 1 } else { window.stride[a] }, MAX_STRIDE.into()),
+                ("padding", window.pad_before[a], u16::MAX.into()),
+                (
+                    "dilated span",
+                    if window.dilation[a] > 1 { window.span(a) - 1 } else { 0 },
+                    MAX_DILATED,
+                ),
+            ]
+        };
+        [axis(0), axis(1)].concat()
+    };
+    match stage.op {
+        StageOp::Filter(ref filter) => of_window(filter.window, filter.transposed),
+        StageOp::MaxPool(window) | StageOp::AveragePool(window) => of_window(window, false),
+        StageOp::Pad(pad) => {
+            pad.before.map(|n| ("padding", n.unsigned_abs(), i16::MAX as u32)).into()
+        }
+        StageOp::Resize(resize) => resize
+            .grids
+            .map(|grid| ("ratio of sizes", grid.step.max(grid.divisor) as usize, MAX_DIVISOR))
+            .into(),
+        StageOp::Multiply | StageOp::Upsample(_) | StageOp::DepthToSpace(_) => Vec::new(),
+    }
+}
+
+impl<'a> Frame<'a> {
+    /// The self-test takes its pixels from `samples`.
+    pub fn new(
+        graph: &'a Graph,
+        card: &'a str,
+        program: &Program,
+        samples: ArrayView4<f32>,
+    ) -> Self {
+        let (count, channels, height, width) = samples.dim();
+        let (wanted, pixels) = match height * width {
+            1 => (PERCEPTRON_TEST_PIXELS.min(count), count),
+            pixels => (PATCH_TEST_PIXELS.min(pixels), pixels),
+        };
+        let chosen = (0..wanted).map(|k| k * pixels / wanted);
+        let places = chosen.flat_map(|at| {
+            (0..channels).map(move |c| [at / (height * width), c, at / width % height, at % width])
+        });
+        let extra = program.stages.iter().filter(|_| graph.is_stream()).map(|stage| {
+            stage.op.float().rate(program.shape(stage.sources[0]).width, stage.shape.width).extra
+                as i32
+        });
+        Self {
+            graph,
+            card,
+            test_pixels: places.flat_map(|at| samples[at].to_le_bytes()).collect(),
+            extra: extra.flat_map(i32::to_le_bytes).collect(),
+        }
+    }
+
+    /// The file, whose self-test expects `digest`. It has an exponent if it has `passes`.
     pub fn encode(
         &self,
         program: &Program,
         integers: &Integers,
-        exponent: bool,
+        passes: Option<Passes>,
         digest: u64,
     ) -> Result<Vec<u8>, QuantizeError> {
         let (scale, offset) = entry(program, &integers.steps[0]);
-        let exit_scale = &program.scale * &integers.steps[program.stages.len()];
-        let floats = |values: &mut dyn Iterator<Item = &f64>| -> Vec<u8> {
-            values.flat_map(|&value| (value as f32).to_le_bytes()).collect()
+        // The engine's softmax takes logits to base 2.
+        let base = if program.softmax { std::f64::consts::LOG2_E } else { 1.0 };
+        let exit_scale = &program.scale * &integers.steps[program.stages.len()] * base;
+        let floats = |values: &mut dyn Iterator<Item = f64>| -> Vec<u8> {
+            values.flat_map(|value| (value as f32).to_le_bytes()).collect()
         };
-        let [scale, offset, exit_scale, exit_offset, bypass] = [
-            floats(&mut scale.iter()),
-            floats(&mut offset.iter()),
-            floats(&mut exit_scale.iter()),
-            floats(&mut program.offset.iter()),
-            floats(&mut program.bypass.iter().flatten()),
+        let bounds = program.clip.iter().flatten().flatten();
+        let [scale, offset, clip, exit_scale, exit_offset, bypass] = [
+            floats(&mut scale.into_iter()),
+            floats(&mut offset.into_iter()),
+            floats(&mut bounds.map(|bound| bound.clamp(f32::MIN.into(), f32::MAX.into()))),
+            floats(&mut exit_scale.into_iter()),
+            floats(&mut program.offset.iter().map(|offset| offset * base)),
+            floats(&mut program.bypass.iter().flatten().map(|factor| factor * base)),
         ];
-        let pixels: Vec<u8> =
-            self.test_pixels.iter().flat_map(|value| value.to_le_bytes()).collect();
-        let numbers: Vec<_> = integers.stages.iter().map(bytes).collect();
-        let layers = program.stages.iter().zip(&integers.stages).zip(&numbers);
+        let layers = program.stages.iter().zip(&integers.layers).map(|(stage, rounded)| {
+            let (op, activation) = rounded.borrowed();
+            let sources = stage.sources.iter().map(|&source| source as u16).collect();
+            Layer { sources, shape: shape(stage.shape), op, activation }
+        });
         let network = Network {
-            version: format::Version::One,
-            extra: Numbers::default(),
+            version: Version::Two,
             card: self.card,
             entry: Entry {
                 shape: shape(program.input),
                 layout: layout(self.graph.input_layout, program.input),
                 mix: program.mix.is_some(),
-                exponent,
+                exponent: passes.is_some(),
                 scale: Numbers::new(&scale),
                 offset: Numbers::new(&offset),
-                ..Entry::default()
+                clip: Numbers::new(&clip),
+                passes: passes.unwrap_or_default(),
             },
-            layers: layers
-                .map(|((stage, rounded), numbers)| layer(stage, rounded, numbers))
-                .collect(),
+            layers: layers.collect(),
             exit: Exit {
                 layout: layout(self.graph.output_layout, self.graph.output_shape()),
                 scale: Numbers::new(&exit_scale),
                 offset: Numbers::new(&exit_offset),
                 bypass: Numbers::new(&bypass),
-                softmax: false,
+                softmax: program.softmax,
             },
-            self_test: SelfTest { pixels: Numbers::new(&pixels), digest },
+            self_test: SelfTest { pixels: Numbers::new(&self.test_pixels), digest },
+            extra: Numbers::new(&self.extra),
         };
         network.encode().map_err(refused)
     }
+}
+
+/// The same model with another card.
+pub fn with_card(model: &[u8], card: &str) -> Result<Vec<u8>, QuantizeError> {
+    Network { card, ..Network::decode(model).map_err(refused)? }.encode().map_err(refused)
 }
 
 fn entry(program: &Program, steps: &Array1<f64>) -> (Array2<f64>, Array1<f64>) {
@@ -120,51 +191,30 @@ fn entry(program: &Program, steps: &Array1<f64>) -> (Array2<f64>, Array1<f64>) {
     }
 }
 
-/// A stage's weights and biases.
-fn bytes(rounded: &Rounded) -> [Vec<u8>; 2] {
-    let (weights, bias): (&[i16], &[i32]) = match rounded {
-        Rounded::Conv { weights, bias, .. } => (weights, bias),
-        Rounded::Add { weights, .. } => (weights, &[]),
-        Rounded::Unweighted => (&[], &[]),
-    };
-    [
-        weights.iter().flat_map(|w| w.to_le_bytes()).collect(),
-        bias.iter().flat_map(|b| b.to_le_bytes()).collect(),
-    ]
+pub(super) fn window(window: Window, transposed: bool) -> format::Window {
+    // A lone window takes no step, however large that is.
+    let stride =
+        [0, 1].map(|a| if window.output[a] == 1 && !transposed { 1 } else { window.stride[a] });
+    let dilation = [0, 1].map(|a| if window.kernel[a] == 1 { 1 } else { window.dilation[a] });
+    let [kernel, stride, pad, dilation] =
+        [window.kernel, stride, window.pad_before, dilation].map(pair);
+    format::Window { kernel, stride, pad, dilation }
 }
 
-fn layer<'a>(stage: &Stage, rounded: &Rounded, [weights, bias]: &'a [Vec<u8>; 2]) -> Layer<'a> {
-    let [kernel, stride, pad] = window(stage).map(pair);
-    let (window, weights) =
-        (Window { kernel, stride, pad, dilation: [1, 1] }, Numbers::new(weights));
-    let op = match (&stage.op, rounded) {
-        (StageOp::MaxPool { .. }, _) => format::Op::MaxPool(window),
-        (&StageOp::Upsample(factor), _) => format::Op::Upsample(pair(factor)),
-        (StageOp::Filter(filter), &Rounded::Conv { shift, .. }) => format::Op::Conv(Conv {
-            window,
-            transposed: filter.transposed,
-            weights,
-            bias: Numbers::new(bias),
-            shift,
-            groups: 1,
-        }),
-        (_, &Rounded::Add { shift, .. }) => format::Op::Add { weights, shift },
-        (_, Rounded::Unweighted) => format::Op::Identity,
-    };
-    let sources = stage.sources.iter().map(|&source| source as u16).collect();
-    Layer { sources, shape: shape(stage.shape), op, activation: stage.activation }
+pub(super) fn grid(Grid { step, start, divisor }: Grid) -> format::Grid {
+    format::Grid { step: step as u32, start: start as i32, divisor: divisor as u32 }
 }
 
-/// Kernel, stride and padding.
-fn window(stage: &Stage) -> [[usize; 2]; 3] {
-    match &stage.op {
-        StageOp::Filter(filter) => [filter.kernel(), filter.stride, filter.pad],
-        &StageOp::MaxPool { kernel, stride } => [kernel, stride, [0, 0]],
-        StageOp::Upsample(_) => [[1, 1], [1, 1], [0, 0]],
+pub(super) fn border(mode: PadMode) -> Border {
+    match mode {
+        PadMode::Zeros => Border::Zero,
+        PadMode::Reflect => Border::Reflect,
+        PadMode::Edge => Border::Edge,
+        PadMode::Wrap => Border::Wrap,
     }
 }
 
-fn pair(sizes: [usize; 2]) -> [u16; 2] {
+pub(super) fn pair(sizes: [usize; 2]) -> [u16; 2] {
     sizes.map(|size| size as u16)
 }
 
@@ -174,9 +224,11 @@ fn shape(shape: Shape) -> format::Shape {
 }
 
 fn layout(layout: Layout, shape: Shape) -> format::Layout {
-    let last =
-        layout == Layout::ChannelsLast || (layout == Layout::Vector && shape.size() == [1, 1]);
-    if last { format::Layout::ChannelsLast } else { format::Layout::ChannelsFirst }
+    match layout {
+        Layout::ChannelsLast => format::Layout::ChannelsLast,
+        Layout::Vector if shape.size() == [1, 1] => format::Layout::ChannelsLast,
+        Layout::Vector | Layout::ChannelsFirst => format::Layout::ChannelsFirst,
+    }
 }
 
 /// The engine's outputs for whole samples.

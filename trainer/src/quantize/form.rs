@@ -29,6 +29,11 @@ pub(super) struct Form {
 }
 
 impl Row {
+    /// The factor of a row that reads at most one channel.
+    pub fn factor(&self) -> f64 {
+        self.terms.first().map_or(0.0, |term| term.1)
+    }
+
     /// `offset + Σ factor·row`.
     fn sum<'a>(rows: impl IntoIterator<Item = (&'a Self, f64)>, mut offset: f64) -> Self {
         let size = offset.abs();
@@ -72,10 +77,9 @@ impl Form {
         }))
     }
 
-    /// `factors[0]·self + factors[1]·other`.
-    pub fn plus(&self, other: &Self, factors: [f64; 2]) -> Self {
+    pub fn plus(&self, other: &Self) -> Self {
         let rows = self.rows.iter().zip(&other.rows);
-        self.with(rows.map(|(left, right)| Row::sum([left, right].into_iter().zip(factors), 0.0)))
+        self.with(rows.map(|(left, right)| Row::sum([(left, 1.0), (right, 1.0)], 0.0)))
     }
 
     pub fn with(&self, rows: impl Iterator<Item = Row>) -> Self {
@@ -97,6 +101,10 @@ impl Form {
         sources.sort_unstable();
         sources.dedup();
         if sources.is_empty() { vec![self.anchor] } else { sources }
+    }
+
+    pub fn has_offset(&self) -> bool {
+        self.rows.iter().any(|row| row.offset != 0.0)
     }
 
     /// Whether no row mixes channels.

@@ -4,53 +4,63 @@
 //! are rounded. Where there is a choice, the options run on the engine, fastest and roomiest first,
 //! and the first that is close to the float network is kept.
 
+mod calibration;
+mod chains;
 mod entry;
 mod file;
+mod filter;
 mod form;
 mod integers;
 mod lower;
 mod program;
 mod ranges;
+mod report;
+mod rewrite;
+mod table;
+mod trial;
+mod weights;
 
 use engine::format::MAX_LAYERS;
-use ndarray::{Array, ArrayView, ArrayView4, Axis, RemoveAxis, Slice, s};
+use ndarray::{ArrayView4, s};
 
+use self::calibration::Calibration;
 use self::file::Frame;
-use self::integers::{Integers, Margin};
+pub use self::file::with_card;
+pub use self::integers::Clips;
 use self::program::Program;
 use self::ranges::Ranges;
-use crate::graph::{Graph, GraphError};
-use crate::reference;
+pub use self::report::LayerReport;
+use self::trial::{Candidate, FEW_PIXELS, GOOD, Known, TOLERABLE, Trial};
+use crate::graph::{Graph, GraphError, Op, Unary};
 
 /// The largest rms(engine − float) / rms(float) of a model that is written.
 pub const MAX_RELATIVE_RMS: f64 = 2e-3;
-/// An error that leaves room enough for unseen inputs, as a share of the output's variation.
-const GOOD: f64 = 1e-3;
-/// The part of that which rounding the activations may take, leaving the rest to the weights.
-const ACTIVATION_SHARE: f64 = 0.7;
-/// A slower or tighter option must cut the error to this share.
-const WORTHWHILE: f64 = 0.8;
+/// Beside a bright source, an output is withheld unless its rounding error is under this share of
+/// its own size or of a faint output's.
+pub const BRIGHT_ERROR: f64 = 0.01;
 
-/// Fewer pixels than this say too little about ranges for headroom to be traded for accuracy.
-const FEW_PIXELS: usize = 256;
+/// Told the stage of the work, and how many of how many steps are done; says whether to go on.
+pub type Proceed<'a> = &'a (dyn Fn(&str, usize, usize) -> bool + Sync);
 
-/// Roomiest first.
-const MARGINS: [Margin; 3] = [
-    Margin { plain: 4.0, normalised: 2.5, probes: 1.25 },
-    Margin { plain: 3.0, normalised: 2.0, probes: 0.5 },
-    Margin { plain: 2.5, normalised: 1.75, probes: 0.0625 },
-];
-/// Mean sizes of integer weights. Small ones make long 32-bit runs, and so fast kernels.
-const PRECISIONS: [f64; 5] = [250.0, 500.0, 1000.0, 2000.0, 4000.0];
+/// How to quantize.
+#[derive(Clone, Copy)]
+pub struct Settings<'a> {
+    /// The text that the model carries.
+    pub card: &'a str,
+    /// Whether a perceptron that scales with its input takes inputs of any size, even where one
+    /// fixed scale would do for the calibration samples, and be faster.
+    pub unbounded: bool,
+    /// In place of [`BRIGHT_ERROR`] for faint outputs, where their own noise is much larger.
+    pub bright_error: f64,
+    /// Can stop the work.
+    pub proceed: Proceed<'a>,
+}
 
-/// Options are compared on as many samples as take this many multiplications.
-const TRIAL_PRODUCTS: usize = 1 << 32;
-const MAX_TRIAL_SAMPLES: usize = 1 << 17;
-/// A prime, so that the pattern repeats along neither rows nor columns.
-const PATCH_TEST_PIXELS: usize = 61;
-const PERCEPTRON_TEST_PIXELS: usize = 8;
-/// Larger values mark missing pixels, as HEALPix's UNSEEN does.
-const LARGEST_INPUT: f32 = 1e30;
+impl Default for Settings<'_> {
+    fn default() -> Self {
+        Self { card: "", unbounded: false, bright_error: BRIGHT_ERROR, proceed: &|_, _, _| true }
+    }
+}
 
 /// A finished model.
 #[derive(Clone, Debug)]
@@ -61,6 +71,12 @@ pub struct Quantized {
     pub relative_rms: f64,
     /// The calibration samples that were left out for holding a missing value.
     pub skipped: usize,
+    /// The calibration values that were left out for lying far beyond the rest.
+    pub outliers: usize,
+    /// How far the graph's own clips are honoured.
+    pub clips: Clips,
+    /// Each layer's origin and error.
+    pub layers: Vec<LayerReport>,
 }
 
 /// Why a network cannot become a model.
@@ -96,10 +112,13 @@ pub enum QuantizeError {
     /// Sixteen bits are too few for it.
     #[error(
         "in 16 bits it differs from the float network by a relative rms of {0:.1e}, over the limit \
-         of {MAX_RELATIVE_RMS:.0e}; leave outliers out of the calibration samples, or retrain with \
-         normalised inputs, weight decay, or leaky ReLU in place of tanh"
+         of {MAX_RELATIVE_RMS:.0e}{1}; calibrate on typical inputs, or retrain with normalised \
+         inputs and weight decay"
     )]
-    Inaccurate(f64),
+    Inaccurate(f64, String),
+    /// [`Settings::proceed`] said no.
+    #[error("interrupted")]
+    Interrupted,
 }
 
 /// Quantizes `graph` for inputs like `calibration`: whole samples in the graph's input layout.
@@ -110,230 +129,154 @@ pub fn quantize(
     calibration: &[f32],
     card: &str,
 ) -> Result<Quantized, QuantizeError> {
-    quantize_with(graph, calibration, card, false)
+    quantize_with(graph, calibration, &Settings { card, ..Settings::default() })
 }
 
-/// Like [`quantize`], but a network without tanh takes inputs of any size, even where one fixed
-/// scale would do for the calibration samples, and be faster.
+/// Like [`quantize`], for the sky: every pixel of it is cleaned, however bright.
 pub fn quantize_unbounded(
     graph: &Graph,
     calibration: &[f32],
     card: &str,
 ) -> Result<Quantized, QuantizeError> {
-    quantize_with(graph, calibration, card, true)
+    quantize_with(graph, calibration, &Settings { card, unbounded: true, ..Settings::default() })
 }
 
-fn quantize_with(
+/// Like [`quantize`], with any settings.
+pub fn quantize_with(
     graph: &Graph,
     calibration: &[f32],
-    card: &str,
-    unbounded: bool,
+    settings: &Settings,
 ) -> Result<Quantized, QuantizeError> {
     let shape = graph.input_shape();
     if !calibration.len().is_multiple_of(shape.values()) {
         return Err(QuantizeError::Length { values: calibration.len(), sample: shape.values() });
     }
-    let complete = |sample: &&[f32]| sample.iter().all(|value| value.abs() < LARGEST_INPUT);
-    let usable: Vec<f32> =
-        calibration.chunks(shape.values()).filter(complete).flatten().copied().collect();
-    if usable.iter().all(|&value| value == 0.0) {
-        return Err(QuantizeError::NoSamples);
-    }
-    let samples = graph.input_layout.samples(shape, &usable);
-    let graph = &graph.ending_at(graph.output());
-    let program = lower::lower(graph);
+    let program = lower::lower(graph)?;
     file::check_limits(&program)?;
+    let Calibration { sets, skipped } =
+        Calibration::new(graph.input_layout.samples(shape, calibration), program.clip.as_ref())?;
+    let (ordinary, last) =
+        (Known::new(graph, &program, sets[sets.len() - 1].values.view())?, sets.len() - 1);
+    let frame = Frame::new(graph, settings.card, &program, ordinary.samples.view());
 
-    let trial = Trial::new(graph, card, &program, samples)?;
-    let mut best: Option<Candidate> = None;
+    // Outliers widen the model's range for as long as ordinary samples do not pay for that.
+    let mut best: Option<(Candidate, usize)> = None;
     let mut refusal = QuantizeError::NoSamples;
-    for (mut program, exponent) in entries(graph, program, samples, unbounded) {
-        ranges::centre_exit(&mut program)?;
-        let ranges = Ranges::measure(&program, entry::tensor(&program, samples).view(), exponent)?;
-        match trial.search(program, &ranges) {
-            Ok(new)
-                if best.as_ref().is_none_or(|old| trial.prefers(new.error, old.error, GOOD)) =>
-            {
-                best = Some(new)
+    for (index, set) in sets.iter().enumerate() {
+        let own =
+            (index < last).then(|| Known::new(graph, &program, set.values.view())).transpose();
+        let candidate = own.and_then(|own| {
+            let (calibration, ordinary) =
+                own.as_ref().map_or((&ordinary, None), |own| (own, Some(&ordinary)));
+            let trial = Trial { frame: &frame, calibration, ordinary, proceed: settings.proceed };
+            best_entry(&trial, &program, set.values.view(), settings.unbounded)
+        });
+        match candidate {
+            Ok(new) if best.as_ref().is_none_or(|(old, _)| new.score.of_rms < old.score.of_rms) => {
+                best = Some((new, set.outliers))
             }
             Ok(_) => {}
+            Err(QuantizeError::Interrupted) => return Err(QuantizeError::Interrupted),
             Err(error) => refusal = error,
         }
-        if best.as_ref().is_some_and(|best| trial.within(best.error, GOOD)) {
+        if best.as_ref().is_some_and(|(best, _)| best.score.of_rms <= TOLERABLE) {
             break;
         }
     }
-    let Candidate { program, integers, exponent, error } = best.ok_or(refusal)?;
-    let relative_rms = if error == 0.0 { 0.0 } else { error / trial.rms };
-    if relative_rms > MAX_RELATIVE_RMS {
-        return Err(QuantizeError::Inaccurate(relative_rms));
+    let (best, outliers) = best.ok_or(refusal)?;
+    let trial =
+        Trial { frame: &frame, calibration: &ordinary, ordinary: None, proceed: settings.proceed };
+    let passes = match best.exponent && !lower::is_perceptron(graph) {
+        true => Some(trial.passes(&best, settings.bright_error)?),
+        false => best.exponent.then(Default::default),
+    };
+    let draft = frame.encode(&best.program, &best.integers, passes, 0)?;
+    let layers = report::layers(graph, &best, &draft, ordinary.samples.view());
+    if best.score.of_rms > MAX_RELATIVE_RMS {
+        let spoiled = |layer: &&LayerReport| layer.relative_rms > Some(best.score.of_rms / 2.0);
+        let from =
+            layers.iter().find(spoiled).map(|layer| format!(", from node '{}' on", layer.name));
+        return Err(QuantizeError::Inaccurate(best.score.of_rms, from.unwrap_or_default()));
     }
-    let digest = file::test_digest(&trial.frame.encode(&program, &integers, exponent, 0)?)?;
-    let bytes = trial.frame.encode(&program, &integers, exponent, digest)?;
     Ok(Quantized {
-        bytes,
-        relative_rms,
-        skipped: (calibration.len() - usable.len()) / shape.values(),
+        bytes: frame.encode(&best.program, &best.integers, passes, file::test_digest(&draft)?)?,
+        relative_rms: best.score.relative_rms,
+        skipped,
+        outliers,
+        clips: best.margin.clips,
+        layers,
     })
 }
 
-/// The ways into the network, best first, each with whether samples get an exponent.
-fn entries(
-    graph: &Graph,
-    program: Program,
+/// The rms against which errors are judged when the output's own is smaller. A flagger's
+/// probabilities may all be near 0, where their error is the same 10⁻⁴ as anywhere.
+pub fn least_rms(graph: &Graph) -> f64 {
+    let last = &graph.nodes()[graph.output()].op;
+    if matches!(last, Op::Unary(Unary::Sigmoid) | Op::Softmax) { 1.0 / 16.0 } else { 0.0 }
+}
+
+/// The first of the [`entries`] that is good, or else the best.
+fn best_entry(
+    trial: &Trial,
+    program: &Program,
     samples: ArrayView4<f32>,
     unbounded: bool,
-) -> Vec<(Program, bool)> {
-    let tanh = program.has_tanh();
-    if !lower::is_perceptron(graph) {
-        return vec![(program, !tanh)];
-    }
-    let pixels = samples.slice(s![.., .., 0, 0]);
-    let centred = entry::centred(&program, pixels);
-    let offset = centred.centre.iter().any(|&centre| centre != 0.0);
-    let unbounded = unbounded || offset || pixels.nrows() < FEW_PIXELS;
-    let exponents: &[bool] = match tanh {
-        true => &[false],
-        false if unbounded || entry::spans_wide_range(samples) => &[true],
-        false => &[false, true],
-    };
-    let programs = match entry::mixed(&centred, pixels) {
-        Some((mixed, true)) => vec![mixed, centred],
-        Some((mixed, false)) => vec![centred, mixed],
-        None => vec![centred],
-    };
-    exponents
-        .iter()
-        .flat_map(|&exponent| programs.iter().map(move |program| (program.clone(), exponent)))
-        .collect()
-}
-
-struct Candidate {
-    program: Program,
-    integers: Integers,
-    exponent: bool,
-    /// The rms of engine − float.
-    error: f64,
-}
-
-/// The samples on which options are compared, and what the float network makes of them.
-struct Trial<'a> {
-    frame: Frame<'a>,
-    inputs: Vec<f32>,
-    expected: Vec<f32>,
-    rms: f64,
-    /// The rms about each channel's mean, behind which no offset can hide an error.
-    variation: f64,
-    /// Whether there are [`FEW_PIXELS`], whose mean is no better known than their range.
-    few: bool,
-}
-
-impl<'a> Trial<'a> {
-    fn new(
-        graph: &'a Graph,
-        card: &'a str,
-        program: &Program,
-        samples: ArrayView4<f32>,
-    ) -> Result<Self, QuantizeError> {
-        let samples =
-            spread_out(samples, (TRIAL_PRODUCTS / program.products()).clamp(2, MAX_TRIAL_SAMPLES));
-        let outputs = reference::forward(graph, samples.view());
-        let wide = outputs.mapv(f64::from);
-        let rms = wide
-            .pow2()
-            .mean()
-            .filter(|mean| mean.is_finite())
-            .ok_or(QuantizeError::NotFinite)?
-            .sqrt();
-        let variance = wide.axis_iter(Axis(1)).map(|channel| channel.var(0.0)).sum::<f64>()
-            / wide.dim().1 as f64;
-
-        let (count, channels, height, width) = samples.dim();
-        let wanted = if height * width == 1 { PERCEPTRON_TEST_PIXELS } else { PATCH_TEST_PIXELS };
-        let pixels = if height * width == 1 { count } else { height * width };
-        let pixel = |at: usize| (at / (height * width), at / width % height, at % width);
-        let chosen = (0..wanted.min(pixels)).map(|k| pixel(k * pixels / wanted.min(pixels)));
-        let test_pixels = chosen
-            .flat_map(|(n, y, x)| (0..channels).map(move |c| [n, c, y, x]))
-            .map(|at| samples[at])
-            .collect();
-        let few = count * height * width < FEW_PIXELS;
-        Ok(Self {
-            frame: Frame { graph, card, test_pixels },
-            inputs: graph.input_layout.flatten(samples.view()),
-            expected: graph.output_layout.flatten(outputs.view()),
-            rms,
-            variation: if few { rms } else { variance.sqrt() },
-            few,
-        })
-    }
-
-    /// The roomiest margin, and then the smallest weights, that are accurate enough.
-    fn search(&self, program: Program, ranges: &Ranges) -> Result<Candidate, QuantizeError> {
-        let round = |margin, precision| Integers::round(&program, ranges, margin, precision);
-        let error = |integers: &Integers| self.error(&program, integers, ranges.exponent);
-        let enough = ACTIVATION_SHARE * if self.few { MAX_RELATIVE_RMS } else { GOOD };
-        let mut best: Option<(Margin, Integers, f64)> = None;
-        let mut refusal = QuantizeError::NoSamples;
-        for margin in MARGINS {
-            match round(margin, f64::INFINITY) {
-                Ok(integers) => {
-                    let new = error(&integers)?;
-                    if best.as_ref().is_none_or(|old| self.prefers(new, old.2, enough)) {
-                        best = Some((margin, integers, new));
-                    }
-                }
-                Err(error) => refusal = error.into(),
+) -> Result<Candidate, QuantizeError> {
+    let mut best: Option<Candidate> = None;
+    let mut refusal = QuantizeError::NoSamples;
+    for (mut program, exponent) in entries(trial.frame.graph, program, samples, unbounded) {
+        ranges::centre_exit(&mut program)?;
+        let ranges = Ranges::measure(
+            &program,
+            entry::tensor(&program, samples).view(),
+            exponent,
+            trial.proceed,
+        )?;
+        match trial.search(program, &ranges) {
+            Ok(new) if best.as_ref().is_none_or(|old| new.score.beats(old.score, GOOD)) => {
+                best = Some(new)
             }
-            if best.as_ref().is_some_and(|best| self.within(best.2, enough)) {
-                break;
-            }
+            Ok(_) => {}
+            Err(QuantizeError::Interrupted) => return Err(QuantizeError::Interrupted),
+            Err(error) => refusal = error,
         }
-        let (margin, mut integers, mut least) = best.ok_or(refusal)?;
-        for precision in PRECISIONS {
-            let coarse = round(margin, precision)?;
-            let new = error(&coarse)?;
-            let near_best = new * WORTHWHILE.sqrt() <= least && new <= MAX_RELATIVE_RMS * self.rms;
-            if self.within(new, GOOD) || near_best {
-                (integers, least) = (coarse, new);
-                break;
-            }
+        if best.as_ref().is_some_and(|best| best.score.of_variation <= GOOD) {
+            break;
         }
-        Ok(Candidate { program, integers, exponent: ranges.exponent, error: least })
     }
-
-    /// Infinite if a sample is withheld.
-    fn error(
-        &self,
-        program: &Program,
-        integers: &Integers,
-        exponent: bool,
-    ) -> Result<f64, QuantizeError> {
-        let outputs = file::run(&self.frame.encode(program, integers, exponent, 0)?, &self.inputs)?;
-        let squares = outputs
-            .iter()
-            .zip(&self.expected)
-            .map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2));
-        let error = (squares.sum::<f64>() / outputs.len() as f64).sqrt();
-        Ok(if error.is_nan() { f64::INFINITY } else { error })
-    }
-
-    fn within(&self, error: f64, share: f64) -> bool {
-        error <= share * self.variation
-    }
-
-    /// Whether a later option earns its place.
-    fn prefers(&self, new: f64, old: f64, enough: f64) -> bool {
-        let rescues = old > MAX_RELATIVE_RMS * self.rms && new < old;
-        self.within(new, enough) || new < WORTHWHILE * old || rescues
-    }
+    best.ok_or(refusal)
 }
 
-/// At most `count` samples, evenly spaced.
-fn spread_out<T: Clone, D: RemoveAxis>(samples: ArrayView<T, D>, count: usize) -> Array<T, D> {
-    let step = samples.len_of(Axis(0)).div_ceil(count).max(1);
-    samples
-        .slice_axis(Axis(0), Slice::new(0, None, step as isize))
-        .as_standard_layout()
-        .into_owned()
+/// The ways into the network, best first, each with whether samples get an exponent.
+fn entries<'a>(
+    graph: &Graph,
+    program: &'a Program,
+    samples: ArrayView4<'a, f32>,
+    unbounded: bool,
+) -> impl Iterator<Item = (Program, bool)> + 'a {
+    let scales = program.is_homogeneous() && !graph.is_stream();
+    let (programs, exponents): (_, &[bool]) =
+        if lower::is_perceptron(graph) && program.entry_is_filtered() {
+            let pixels = samples.slice(s![.., .., 0, 0]);
+            let centred = entry::centred(program, pixels);
+            let offset = centred.centre.iter().any(|&centre| centre != 0.0);
+            let unbounded = unbounded || offset || pixels.nrows() < FEW_PIXELS;
+            let exponents: &[bool] = match scales {
+                false => &[false],
+                true if unbounded || entry::spans_wide_range(samples) => &[true],
+                true => &[false, true],
+            };
+            // A clip bounds each input, and would not bound their mix.
+            let programs = match entry::mixed(&centred, pixels).filter(|_| program.clip.is_none()) {
+                Some((mixed, true)) => vec![mixed, centred],
+                Some((mixed, false)) => vec![centred, mixed],
+                None => vec![centred],
+            };
+            (programs, exponents)
+        } else {
+            (vec![program.clone()], if scales { &[true] } else { &[false] })
+        };
+    exponents.iter().flat_map(move |&exponent| {
+        programs.clone().into_iter().map(move |program| (program, exponent))
+    })
 }

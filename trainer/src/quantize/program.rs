@@ -1,25 +1,27 @@
 //! A network in the engine's layers, but still in real numbers.
 
-use engine::format::Activation;
 use ndarray::{Array1, Array2, Array4, ArrayView4, Axis, Slice};
 
 use super::form::TensorId;
-use crate::graph::{Conv, Graph, GraphError, Layout, NodeId, Op, Shape};
-
-/// The size of a leaky ReLU's slope of 1 in the engine.
-pub(super) const SLOPE_ONE: f32 = 32768.0;
+use super::rewrite::Bounds;
+use super::table::flat_beyond;
+use crate::graph::{
+    Binary, Conv, Curve, Graph, GraphError, Layout, NodeId, Op, Pad, Resize, Shape, Window,
+};
 
 #[derive(Clone)]
 pub(super) struct Program {
-    /// Tensor 0 is `mix·(x − centre)`.
+    /// Tensor 0 is `mix·(clip(x) − centre)`.
+    pub clip: Option<Bounds>,
     pub centre: Array1<f64>,
     pub mix: Option<Array2<f64>>,
     pub input: Shape,
     pub stages: Vec<Stage>,
-    /// The output is `scale·last + offset + bypass·x`.
+    /// The output is `scale·last + offset + bypass·clip(x)`, or its softmax.
     pub scale: Array1<f64>,
     pub offset: Array1<f64>,
     pub bypass: Option<Array2<f64>>,
+    pub softmax: bool,
 }
 
 #[derive(Clone)]
@@ -28,36 +30,119 @@ pub(super) struct Stage {
     pub sources: Vec<TensorId>,
     pub shape: Shape,
     pub op: StageOp,
-    pub activation: Activation<'static>,
+    /// Only a filter has one other than [`Activation::Linear`].
+    pub activation: Activation,
 }
 
 #[derive(Clone)]
 pub(super) enum StageOp {
     Filter(Filter),
-    MaxPool { kernel: [usize; 2], stride: [usize; 2] },
+    /// The second source broadcasts.
+    Multiply,
+    MaxPool(Window),
+    AveragePool(Window),
     Upsample([usize; 2]),
+    Resize(Resize),
+    Pad(Pad),
+    DepthToSpace([usize; 2]),
 }
 
 /// A convolution, transposed or not, or with one tap any linear map of each pixel.
 #[derive(Clone)]
 pub(super) struct Filter {
-    /// `[output, channel of the joined sources, row, column]`.
+    /// `[output, channel of the joined sources or of the group, row, column]`.
     pub weights: Array4<f64>,
     pub bias: Array1<f64>,
-    pub stride: [usize; 2],
-    pub pad: [usize; 2],
+    pub window: Window,
     pub transposed: bool,
+    /// With more than one, it has one source.
+    pub groups: usize,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Activation {
+    Linear,
+    /// With a slope from 0 to 1.
+    LeakyRelu(f32),
+    /// With slopes from −1 to 1.
+    Prelu(Array1<f32>),
+    Tanh,
+    Clip([f32; 2]),
+    Table(Curve),
+}
+
+impl Activation {
+    /// The same for these channels.
+    pub fn select(&self, channels: &[usize]) -> Self {
+        if let Self::Prelu(slopes) = self {
+            Self::Prelu(slopes.select(Axis(0), channels))
+        } else {
+            self.clone()
+        }
+    }
+
+    /// Whether `f(k·x) = k·f(x)` for any `k > 0`, so that a step may have any size.
+    pub fn is_homogeneous(&self) -> bool {
+        match self {
+            Self::Linear | Self::LeakyRelu(_) | Self::Prelu(_) => true,
+            Self::Tanh | Self::Clip(_) | Self::Table(_) => false,
+        }
+    }
+
+    /// Whether it is constant far out on both sides.
+    pub fn saturates(&self) -> bool {
+        match self {
+            Self::Linear | Self::LeakyRelu(_) | Self::Prelu(_) => false,
+            Self::Tanh | Self::Clip(_) => true,
+            Self::Table(curve) => {
+                let tolerance = 1e-5 * curve.at(1e30).abs().max(curve.at(-1e30).abs());
+                [-1.0, 1.0]
+                    .iter()
+                    .all(|&side| flat_beyond(&|x| curve.at(x), side, tolerance).is_some())
+            }
+        }
+    }
+
+    fn op(&self, channels: usize) -> Option<Op> {
+        Some(match self {
+            Self::Linear => return None,
+            &Self::LeakyRelu(slope) => Op::LeakyRelu { slope },
+            Self::Prelu(slopes) => Op::PRelu(slopes.clone()),
+            Self::Tanh => Op::Tanh,
+            Self::Clip(bounds) => {
+                let [low, high] = bounds.map(|bound| Array1::from_elem(channels, bound));
+                Op::Clip { low, high }
+            }
+            Self::Table(curve) => Op::Curve(curve.clone()),
+        })
+    }
 }
 
 impl Filter {
-    pub fn point(weights: Array2<f64>, bias: Array1<f64>) -> Self {
+    /// A linear map of each pixel of an image of this size.
+    pub fn point(weights: Array2<f64>, bias: Array1<f64>, size: [usize; 2]) -> Self {
         let weights = weights.insert_axis(Axis(2)).insert_axis(Axis(3));
-        Self { weights, bias, stride: [1, 1], pad: [0, 0], transposed: false }
+        Self { weights, bias, window: Window::tiles([1, 1], size), transposed: false, groups: 1 }
+    }
+}
+
+impl Stage {
+    pub fn filter(&self) -> Option<&Filter> {
+        if let StageOp::Filter(filter) = &self.op { Some(filter) } else { None }
     }
 
-    pub fn kernel(&self) -> [usize; 2] {
-        [self.weights.dim().2, self.weights.dim().3]
+    pub fn filter_mut(&mut self) -> Option<&mut Filter> {
+        if let StageOp::Filter(filter) = &mut self.op { Some(filter) } else { None }
     }
+}
+
+/// A program as a graph from tensor 0 on.
+pub(super) struct FloatProgram {
+    pub graph: Graph,
+    /// Each stage's node before its activation.
+    pub results: Vec<NodeId>,
+    /// Each tensor's node.
+    pub tensors: Vec<NodeId>,
 }
 
 impl Program {
@@ -68,85 +153,90 @@ impl Program {
             .map_or(Shape { channels, ..self.input }, |stage| self.stages[stage].shape)
     }
 
-    pub fn has_tanh(&self) -> bool {
-        self.stages.iter().any(|stage| stage.activation == Activation::Tanh)
+    /// Whether it scales with its input once its biases do too, and so may have an exponent.
+    pub fn is_homogeneous(&self) -> bool {
+        let multiplies = |stage: &Stage| matches!(stage.op, StageOp::Multiply);
+        self.stages.iter().all(|stage| stage.activation.is_homogeneous() && !multiplies(stage))
+    }
+
+    /// For each tensor, whether clips keep it within bounds whatever the input.
+    pub fn bounded(&self) -> Vec<bool> {
+        let clipped = |clip: &Bounds| clip.as_flattened().iter().all(|bound| bound.is_finite());
+        let mut bounded = vec![self.clip.as_ref().is_some_and(clipped)];
+        for stage in &self.stages {
+            bounded.push(
+                stage.sources.iter().all(|&source| bounded[source]) || stage.activation.saturates(),
+            );
+        }
+        bounded
     }
 
     /// The stage's filter, if it reads each pixel of its sources for that pixel alone.
     pub fn point_filter<'a>(&self, stage: &'a Stage) -> Option<&'a Filter> {
-        let StageOp::Filter(filter) = &stage.op else { return None };
-        let window = (filter.kernel(), filter.stride, filter.pad) == ([1, 1], [1, 1], [0, 0]);
-        (window && stage.shape.size() == self.shape(stage.sources[0]).size()).then_some(filter)
+        let point = Window::tiles([1, 1], self.shape(stage.sources[0]).size());
+        stage.filter().filter(|filter| filter.window == point && filter.groups == 1)
     }
 
-    /// The weights that each filter gives to tensor 0, which is first wherever it is a source.
+    /// Whether only filters of one group read tensor 0, so that its scaling may be changed freely.
+    pub fn entry_is_filtered(&self) -> bool {
+        let mut readers = self.stages.iter().filter(|stage| stage.sources.contains(&0));
+        readers.all(|stage| stage.filter().is_some_and(|filter| filter.groups == 1))
+    }
+
+    /// The weights that each filter of one group gives to tensor 0, which is first among its sources.
     pub fn first_weights(&self) -> impl Iterator<Item = ArrayView4<'_, f64>> {
         let own = Slice::from(..self.shape(0).channels);
-        self.stages.iter().filter_map(move |stage| match &stage.op {
-            StageOp::Filter(filter) if stage.sources[0] == 0 => {
-                Some(filter.weights.slice_axis(Axis(1), own))
-            }
-            _ => None,
-        })
+        let readers = self.stages.iter().filter(|stage| stage.sources[0] == 0);
+        let filters = readers.filter_map(Stage::filter).filter(|filter| filter.groups == 1);
+        filters.map(move |filter| filter.weights.slice_axis(Axis(1), own))
     }
 
     /// The multiplications of one sample, counting those that fall on padding.
     pub fn products(&self) -> usize {
-        let products = |stage: &Stage| match &stage.op {
-            StageOp::Filter(filter) => {
+        let products = |stage: &Stage| {
+            stage.filter().map_or(stage.shape.values(), |filter| {
                 let at = if filter.transposed { self.shape(stage.sources[0]) } else { stage.shape };
                 filter.weights.len() * at.height * at.width
-            }
-            _ => stage.shape.values(),
+            })
         };
         self.stages.iter().map(products).sum()
     }
 
-    /// The stages as a graph from tensor 0 on, and each stage's node before its activation.
-    pub fn graph(&self) -> Result<(Graph, Vec<NodeId>), GraphError> {
+    pub fn float(&self) -> Result<FloatProgram, GraphError> {
         let mut graph = Graph::new(self.shape(0), Layout::ChannelsFirst)?;
-        let (mut tensors, mut sums) = (vec![Graph::INPUT], Vec::new());
+        let (mut tensors, mut results) = (vec![Graph::INPUT], Vec::new());
         for stage in &self.stages {
-            let sources: Vec<NodeId> =
-                stage.sources.iter().map(|&source| tensors[source]).collect();
-            let source = match sources[..] {
-                [only] => only,
-                _ => graph.push(&stage.name, Op::Concat, &sources)?,
-            };
-            sums.push(graph.push(&stage.name, self.float_op(stage), &[source])?);
-            tensors.push(match stage.activation {
-                Activation::Linear => graph.output(),
-                Activation::Prelu(_) | Activation::Clip { .. } | Activation::Table(_) => {
-                    unreachable!("no stage has it")
-                }
-                Activation::Tanh => graph.then(&stage.name, Op::Tanh)?,
-                Activation::LeakyRelu(slope) => graph
-                    .then(&stage.name, Op::LeakyRelu { slope: f32::from(slope) / SLOPE_ONE })?,
-            });
+            let mut sources = Vec::from_iter(stage.sources.iter().map(|&source| tensors[source]));
+            if stage.filter().is_some() && sources.len() > 1 {
+                sources = vec![graph.push(&stage.name, Op::Concat, &sources)?];
+            }
+            results.push(graph.push(&stage.name, stage.op.float(), &sources)?);
+            if let Some(activation) = stage.activation.op(stage.shape.channels) {
+                graph.then(&stage.name, activation)?;
+            }
+            tensors.push(graph.output());
         }
-        Ok((graph, sums))
+        Ok(FloatProgram { graph, results, tensors })
     }
+}
 
-    fn float_op(&self, stage: &Stage) -> Op {
-        let filter = match stage.op {
-            StageOp::MaxPool { kernel, stride } => return Op::MaxPool { kernel, stride },
-            StageOp::Upsample(factor) => return Op::Upsample { factor },
-            StageOp::Filter(ref filter) => filter,
-        };
-        let order = if filter.transposed { [1, 0, 2, 3] } else { [0, 1, 2, 3] };
-        let weights =
-            filter.weights.view().permuted_axes(order).as_standard_layout().mapv(|w| w as f32);
-        let bias = filter.bias.mapv(|bias| bias as f32);
-        if !filter.transposed && self.point_filter(stage).is_some() {
-            return Op::Dense { weights: weights.remove_axis(Axis(3)).remove_axis(Axis(2)), bias };
+impl StageOp {
+    pub fn float(&self) -> Op {
+        match *self {
+            Self::Filter(ref filter) => {
+                let order = if filter.transposed { [1, 0, 2, 3] } else { [0, 1, 2, 3] };
+                let weights = filter.weights.mapv(|weight| weight as f32).permuted_axes(order);
+                let bias = filter.bias.mapv(|bias| bias as f32);
+                let conv = Conv { weights, bias, groups: filter.groups, window: filter.window };
+                if filter.transposed { Op::ConvTranspose(conv) } else { Op::Conv(conv) }
+            }
+            Self::Multiply => Op::Binary(Binary::Mul),
+            Self::MaxPool(window) => Op::MaxPool(window),
+            Self::AveragePool(window) => Op::AveragePool(window),
+            Self::Upsample(factor) => Op::Upsample { factor },
+            Self::Resize(resize) => Op::Resize(resize),
+            Self::Pad(pad) => Op::Pad(pad),
+            Self::DepthToSpace(block) => Op::DepthToSpace(block),
         }
-        let conv = Conv {
-            weights,
-            bias,
-            stride: filter.stride,
-            pad_before: filter.pad,
-            output: stage.shape.size(),
-        };
-        if filter.transposed { Op::ConvTranspose(conv) } else { Op::Conv(conv) }
     }
 }

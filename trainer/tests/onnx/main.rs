@@ -2,5 +2,6 @@
 
 mod files;
 mod networks;
+mod precision;
 mod quantizer;
 mod runtime;

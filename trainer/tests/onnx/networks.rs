@@ -3,7 +3,7 @@
 use engine::{Engine, Kernel, Model};
 use ndarray::{Array, Array1, Dimension, ShapeBuilder};
 use sky::simulate::Stream;
-use trainer::graph::{Conv, Graph, Layout, NodeId, Op, Shape};
+use trainer::graph::{Conv, Graph, Layout, NodeId, Op, Shape, Window};
 use trainer::reference;
 
 pub const LEAKY: Op = Op::LeakyRelu { slope: 0.2 };
@@ -114,7 +114,7 @@ pub fn every_operator(layout: Layout) -> Net {
     let top = net.conv(5, 3, 1);
     net.then(RELU);
     net.affine();
-    let mut levels = vec![net.then(Op::MaxPool { kernel: [2, 2], stride: [2, 2] })];
+    let mut levels = vec![net.then(Op::MaxPool(Window::tiles([2, 2], [12, 10])))];
     for slope in [0.1, -0.5, 1.5, 0.0, 0.3] {
         net.conv(3, 3, 1);
         net.affine();
@@ -131,8 +131,7 @@ pub fn every_operator(layout: Layout) -> Net {
     // More rows than ONNX's output padding can give, then fewer windows than fit.
     for (transposed, output) in [(true, [29, 9]), (false, [12, 4])] {
         let weights = net.draw((9, 9, 3, 2), 0.2);
-        let conv =
-            Conv { weights, bias: Array1::ones(9), stride: [2, 1], pad_before: [1, 0], output };
+        let conv = Conv::new(weights, Array1::ones(9), [2, 1], [1, 0], output);
         net.then(if transposed { Op::ConvTranspose(conv) } else { Op::Conv(conv) });
     }
     net.dense(2);

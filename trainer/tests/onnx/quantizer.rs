@@ -209,7 +209,7 @@ fn a_network_that_sixteen_bits_cannot_follow_is_refused() {
     net.dense(4);
     net.then(Op::Tanh);
     let refusal = quantize(&net.graph, &times(&net.samples(100, 0), 1e-3), "").unwrap_err();
-    assert!(matches!(refusal, QuantizeError::Inaccurate(error) if error > 0.01), "{refusal}");
+    assert!(matches!(refusal, QuantizeError::Inaccurate(error, _) if error > 0.01), "{refusal}");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Against ONNX Runtime and onnx's checker, through `runtime.py`.
 
+use std::panic::catch_unwind;
 use std::path::Path;
 use std::process::Command;
 
@@ -15,7 +16,12 @@ const SAMPLES: usize = 16;
 fn python(task: &str, path: &Path) -> String {
     let python = std::env::var("SKYSIEVE_PYTHON").expect("set SKYSIEVE_PYTHON to run this test");
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/onnx/runtime.py");
-    let output = Command::new(python).args([script, task]).arg(path).output().unwrap();
+    let output = Command::new(python)
+        .env("ORT_DISABLE_TELEMETRY", "1")
+        .args([script, task])
+        .arg(path)
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
@@ -52,9 +58,10 @@ fn other_peoples_graphs_give_onnx_runtimes_answers() {
     let folder = tempfile::tempdir().unwrap();
     let names = python("accepted", folder.path());
     assert!(names.lines().count() > 50);
-    for name in names.lines() {
-        assert_matches(&folder.path().join(name), None, SAMPLES);
-    }
+    let fails = |name: &&str| {
+        catch_unwind(|| assert_matches(&folder.path().join(name), None, SAMPLES)).is_err()
+    };
+    assert_eq!(Vec::from_iter(names.lines().filter(fails)), [""; 0]);
 }
 
 #[test]
@@ -64,10 +71,17 @@ fn what_cannot_run_is_refused_by_the_name_of_its_node() {
     let cases = python("refused", folder.path());
     assert!(cases.lines().count() > 15);
     for (name, words) in cases.lines().map(|case| case.split_once(' ').unwrap()) {
-        let refusal = read(&folder.path().join(name), None).expect_err(words).to_string();
-        assert!(
-            refusal.starts_with("node 'last'") && refusal.contains(words),
-            "{words}: {refusal}"
-        );
+        let refusal = match read(&folder.path().join(name), None) {
+            Ok(graph) => {
+                let samples =
+                    Net::new(graph.input_shape(), graph.input_layout, 0).samples(SAMPLES, 0);
+                trainer::quantize::quantize(&graph, &samples, "")
+                    .map(drop)
+                    .expect_err(words)
+                    .to_string()
+            }
+            Err(refusal) => refusal.to_string(),
+        };
+        assert!(refusal.contains("node 'last'") && refusal.contains(words), "{words}: {refusal}");
     }
 }
