@@ -95,9 +95,9 @@ pub fn validate_array(
     skysieve::arrays::output_shape(&model.0, array.shape()).map_err(exception)?;
     let (model, array) = (&model.0, array.as_array());
     let onnx: Option<PathBuf> = keywords.get("onnx")?;
-    json(&work(&keywords, |_| {
+    json(&work(&keywords, |progress| {
         let float = FloatNetwork::of(model, onnx.as_deref())?;
-        skysieve::validate::validate_array(model, &float, array)
+        skysieve::validate::validate_array(model, &float, array, progress)
     })?)
 }
 

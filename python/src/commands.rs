@@ -74,9 +74,12 @@ pub fn train(keywords: Keywords) -> PyResult<String> {
 #[pyfunction]
 pub fn quantize(keywords: Keywords) -> PyResult<String> {
     let path = |name| keywords.get::<PathBuf>(name);
-    let (network, calibration, output) = (path("network")?, path("calibrate")?, path("output")?);
-    let card: Option<PathBuf> = keywords.get("card")?;
+    let (network, output) = (path("network")?, path("output")?);
+    let options = skysieve::quantize::QuantizeOptions {
+        calibrate: path("calibrate")?,
+        card: keywords.get("card")?,
+    };
     json(&work(&keywords, |progress| {
-        skysieve::quantize::quantize(&network, &calibration, card.as_deref(), &output, progress)
+        skysieve::quantize::quantize(&network, &output, &options, progress)
     })?)
 }

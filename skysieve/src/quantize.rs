@@ -1,16 +1,30 @@
 //! From an ONNX file to a model for the engine.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
 
+use engine::format::BOARD_LAYERS;
 use serde::Serialize;
-use trainer::graph::Graph;
-use trainer::quantize::QuantizeError;
+use trainer::graph::{Axes, Graph};
+use trainer::onnx::OnnxFile;
+use trainer::quantize::{Clips, LayerReport, QuantizeError, Settings};
 
-use crate::card::{Geometry, Separation};
-use crate::{Card, Error, Progress, Result, npy, output};
+use crate::card::{self, Geometry, LayerOrigin, Separation};
+use crate::{Card, Error, ErrorKind, Progress, Result, npy, output};
 
 /// The key in a card's `training` table that gives the float network's path from the model's folder.
 pub const ONNX_KEY: &str = "onnx";
+
+/// What [`quantize`] needs beside the network.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct QuantizeOptions {
+    /// Typical inputs, in the ONNX graph's own layout; the first axis is the batch
+    #[arg(long, value_name = "X.npy")]
+    pub calibrate: PathBuf,
+    /// The bands, unit and target, without which the model runs on arrays but cannot clean maps
+    #[arg(long, value_name = "CARD.toml")]
+    pub card: Option<PathBuf>,
+}
 
 /// What [`quantize`] made.
 #[derive(Clone, Debug, Serialize)]
@@ -19,34 +33,31 @@ pub struct Quantized {
     pub parameters: usize,
     /// The size of the model file.
     pub flash_bytes: usize,
+    /// The engine's layers.
+    pub layers: usize,
+    /// Whether the model takes a time axis of any length.
+    pub stream: bool,
     /// The calibration samples that were used.
     pub samples: usize,
     /// rms(engine − float) / rms(float) on those.
     pub relative_rms: f64,
 }
 
-/// Quantizes the network in `onnx` for inputs like the samples in the NumPy file `calibration`,
-/// and writes it to `model`.
-///
-/// `card` names a TOML [`Card`], which a model needs to clean maps.
+/// Quantizes the network in `onnx`, and writes it to `model`.
 pub fn quantize(
     onnx: &Path,
-    calibration: &Path,
-    card: Option<&Path>,
     model: &Path,
+    options: &QuantizeOptions,
     progress: &dyn Progress,
 ) -> Result<Quantized> {
-    output::check(model, [onnx, calibration].into_iter().chain(card))?;
-    let array = npy::read(calibration)?;
-    let sample = array.shape().get(1..).unwrap_or_default();
-    let graph = trainer::onnx::read(onnx, Some(sample));
-    let graph = graph.map_err(|cause| Error::file(onnx, cause.to_string()))?;
-    let wanted = graph.input_layout.dims(graph.input_shape());
-    if sample != wanted {
-        let found = array.shape();
-        let problem = format!("has the shape {found:?}; give any number of samples of {wanted:?}");
-        return Err(Error::file(calibration, problem));
-    }
+    let QuantizeOptions { calibrate, card } = options;
+    let of_network = |cause: &dyn ToString| Error::file(onnx, cause.to_string());
+    output::check(model, [onnx, calibrate].into_iter().chain(card.as_deref()))?;
+    let array = npy::read(calibrate)?;
+    let file = OnnxFile::open(onnx).map_err(|cause| of_network(&cause))?;
+    output::check(model, file.weight_files())?;
+    let graph = file.graph(array.shape().get(1..)).map_err(|cause| of_network(&cause))?;
+    let steps = steps_in(&graph, array.shape()).map_err(|error| error.in_file(calibrate))?;
     let mut card = match card {
         Some(path) => read_card(path, &graph).map_err(|error| error.in_file(path))?,
         None => Card::new(onnx.file_stem().unwrap_or_default().to_string_lossy()),
@@ -54,25 +65,107 @@ pub fn quantize(
     let way = way_between(model, onnx).map_err(|cause| Error::write(model, cause))?;
     card.training.insert(ONNX_KEY.into(), way.to_string_lossy().as_ref().into());
 
-    let total = array.shape()[0];
-    let values = array.into_raw_vec_and_offset().0;
-    let quantized =
-        trainer::quantize::quantize(&graph, &values, &card.to_toml()).map_err(|cause| {
-            let of_samples =
-                matches!(cause, QuantizeError::NoSamples | QuantizeError::Length { .. });
-            Error::file(if of_samples { calibration } else { onnx }, cause.to_string())
-        })?;
-    if quantized.skipped > 0 {
-        let skipped = quantized.skipped;
-        progress.note(&format!("left out {skipped} calibration samples that hold missing values"));
-    }
-    output::write(model, &quantized.bytes)?;
+    let (total, values) = (array.shape()[0], array.into_raw_vec_and_offset().0);
+    let (graph, values) = match steps {
+        Some(steps) => {
+            in_pieces(&graph, &values, steps).map_err(|error| error.in_file(calibrate))?
+        }
+        None => (graph, values),
+    };
+    let stopped = OnceLock::new();
+    let proceed = |stage: &str, done, total| {
+        progress.step(stage, done, total).map_err(|error| stopped.set(error)).is_ok()
+    };
+    let settings = Settings { proceed: &proceed, ..Settings::default() };
+    let quantized = trainer::quantize::quantize_with(&graph, &values, &settings);
+    let quantized = quantized.map_err(|cause| match stopped.into_inner() {
+        Some(error) => error,
+        None if matches!(cause, QuantizeError::NoSamples) => {
+            Error::file(calibrate, cause.to_string())
+        }
+        None => of_network(&cause),
+    })?;
+    tell(&graph, &quantized, progress);
+
+    card.axes = graph.axes.clone().map(|Axes { input, output }| card::Axes { input, output });
+    card.layers = quantized.layers.iter().map(origin).collect();
+    let bytes = trainer::quantize::with_card(&quantized.bytes, &card.to_toml())
+        .map_err(|cause| of_network(&cause))?;
+    progress.step("quantizing", 1, 1)?;
+    output::write(model, &bytes)?;
     Ok(Quantized {
         parameters: graph.parameters(),
-        flash_bytes: quantized.bytes.len(),
-        samples: total - quantized.skipped,
+        flash_bytes: bytes.len(),
+        layers: quantized.layers.len(),
+        stream: graph.is_stream(),
+        samples: total - if graph.is_stream() { 0 } else { quantized.skipped },
         relative_rms: quantized.relative_rms,
     })
+}
+
+/// Refuses an array that the network cannot take. For a stream, gives the length of its time axis.
+pub(crate) fn steps_in(graph: &Graph, shape: &[usize]) -> Result<Option<usize>> {
+    let (wanted, sample) = (graph.array_axes().input, shape.get(1..).unwrap_or_default());
+    let fits =
+        |(&wanted, &found): (&usize, &usize)| found > 0 && [found, Axes::TIME].contains(&wanted);
+    if sample.len() == wanted.len() && wanted.iter().zip(sample).all(fits) {
+        return Ok(wanted.iter().position(|&axis| axis == Axes::TIME).map(|time| sample[time]));
+    }
+    let name =
+        |&axis: &usize| if axis == Axes::TIME { "time".to_owned() } else { axis.to_string() };
+    let wanted = Vec::from_iter(wanted.iter().map(name)).join(", ");
+    Err(ErrorKind::Mismatch
+        .error(format!("has the shape {shape:?}; give any number of samples of [{wanted}]"))
+        .into())
+}
+
+/// See [`Graph::in_pieces`].
+pub(crate) fn in_pieces(graph: &Graph, streams: &[f32], steps: usize) -> Result<(Graph, Vec<f32>)> {
+    graph.in_pieces(streams, steps).map_err(|cause| {
+        ErrorKind::Mismatch
+            .error(format!(
+                "has {steps} steps, too few for the network ({cause}); give longer streams"
+            ))
+            .into()
+    })
+}
+
+/// Says what was left out, and what the model cannot do.
+fn tell(graph: &Graph, quantized: &trainer::quantize::Quantized, progress: &dyn Progress) {
+    let &trainer::quantize::Quantized { skipped, outliers, clips, ref layers, .. } = quantized;
+    if skipped > 0 {
+        let what = if graph.is_stream() { "stretches" } else { "samples" };
+        progress.note(&format!("left out {skipped} calibration {what} that hold missing values"));
+    }
+    if outliers > 0 {
+        progress.note(&format!(
+            "left out {outliers} calibration values that lie far beyond the rest, since such \
+             outliers would cost ordinary inputs their precision"
+        ));
+    }
+    let withheld = match clips {
+        Clips::AnyInput => None,
+        Clips::Glitches => Some("where many inputs at once reach them"),
+        Clips::OutOfReach => Some("before inputs reach them"),
+    };
+    if let Some(withheld) = withheld {
+        progress.warn(&format!(
+            "the network's clips lie so far beyond the calibration samples that outputs may be \
+             withheld {withheld}; clip closer to typical values"
+        ));
+    }
+    if layers.len() > BOARD_LAYERS {
+        let layers = layers.len();
+        progress.warn(&format!(
+            "the model has {layers} layers and a board takes {BOARD_LAYERS}, so it runs only on a workstation"
+        ));
+    }
+}
+
+/// The error has two digits, to keep the card short.
+fn origin(layer: &LayerReport) -> LayerOrigin {
+    let relative_rms = layer.relative_rms.and_then(|error| format!("{error:.1e}").parse().ok());
+    LayerOrigin { name: layer.name.clone(), relative_rms }
 }
 
 fn read_card(path: &Path, graph: &Graph) -> Result<Card> {

@@ -246,7 +246,7 @@ mod recipes {
             let step = (10 / model.input().values()) as isize;
             let inputs = sky.slice(s![.., ..;step]).mapv(|value| value as f32).into_dyn();
             let float = FloatNetwork::of(&model, None).unwrap();
-            let found = validate_array(&model, &float, inputs.view()).unwrap();
+            let found = validate_array(&model, &float, inputs.view(), &skysieve::Silent).unwrap();
             println!("{}: relative rms {:.1e}", built_in.name, found.relative_rms);
             assert!(found.relative_rms <= 2e-3 && found.missing == 0, "{}", built_in.name);
         }

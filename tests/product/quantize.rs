@@ -2,8 +2,10 @@
 
 use std::fs;
 
-use ndarray::{Array, Array1, Array2, Axis};
+use engine::format::BOARD_LAYERS;
+use ndarray::{Array, Array1, Array2, ArrayD, Axis};
 use skysieve::card::{Separation, Target};
+use skysieve::sky::simulate::Stream;
 use skysieve::sky::{Instrument, Stokes};
 use skysieve::{Card, npy};
 use trainer::graph::{Graph, Layout, Op, Shape};
@@ -83,4 +85,79 @@ fn refusals_name_the_file_at_fault_and_keep_an_earlier_model() {
     fs::write(scratch.path("net.onnx"), &whole[..whole.len() / 2]).unwrap();
     scratch.refuses(command("net.sieve"), &["net.onnx", "damaged"]);
     assert_eq!(fs::read(scratch.path("net.sieve")).unwrap(), b"earlier");
+}
+
+fn copy_export(scratch: &Scratch, name: &str, to: &str) {
+    let exports = concat!(env!("CARGO_MANIFEST_DIR"), "/../trainer/tests/onnx/exports");
+    fs::copy(format!("{exports}/{name}"), scratch.path(to)).unwrap();
+}
+
+fn write_noise(scratch: &Scratch, name: &str, shape: &[usize]) -> ArrayD<f32> {
+    let mut stream = Stream::new(0, 0, name);
+    let noise = ArrayD::from_shape_simple_fn(shape, || stream.normal() as f32);
+    npy::write(&scratch.path(name), noise.view()).unwrap();
+    noise
+}
+
+#[test]
+fn a_networks_file_of_weights_is_never_replaced() {
+    let (scratch, data) = (Scratch::new(), "pytorch-unet.onnx.data");
+    copy_export(&scratch, "pytorch-unet.onnx", "net.onnx");
+    copy_export(&scratch, data, data);
+    write_noise(&scratch, "x.npy", &[4, 2, 9, 13]);
+    let weights = fs::read(scratch.path(data)).unwrap();
+    scratch.refuses(QUANTIZE.into_iter().chain(["-o", data]), &[data, "also an input"]);
+    assert_eq!(fs::read(scratch.path(data)).unwrap(), weights);
+}
+
+#[test]
+fn an_outlier_among_the_calibration_samples_is_left_out_with_a_note() {
+    let scratch = Scratch::new();
+    copy_export(&scratch, "mean-variance.onnx", "net.onnx");
+    let mut samples = write_noise(&scratch, "clean.npy", &[1000, 6]);
+    samples[[500, 2]] = 2f32.powi(31);
+    npy::write(&scratch.path("x.npy"), samples.view()).unwrap();
+    let made = scratch.run(QUANTIZE.into_iter().chain(["-o", "net.sieve"]));
+    assert!(String::from_utf8_lossy(&made.stderr).contains("left out 1 calibration values"));
+    let validated = scratch.json(["validate", "net.sieve", "clean.npy"]);
+    assert!(validated["relative_rms"].as_f64().unwrap() < 2e-3);
+    let layers = skysieve::Model::load(scratch.path("net.sieve")).unwrap().card().unwrap().layers;
+    assert!(layers[0].name.starts_with("node_") && layers[0].relative_rms.unwrap() < 1e-3);
+}
+
+#[test]
+fn validate_fails_on_errors_that_bright_outputs_would_hide() {
+    let (scratch, mut samples) = prepared();
+    scratch.json(QUANTIZE.into_iter().chain(["-o", "net.sieve"]));
+    // The same network but for an offset, which is nothing beside one very bright sample.
+    let mut other = trainer::onnx::read(&scratch.path("net.onnx"), None).unwrap();
+    other.scaled("offset", other.output(), 1.0, 1.0).unwrap();
+    fs::write(scratch.path("other.onnx"), trainer::onnx::export(&other)).unwrap();
+    samples.row_mut(0).fill(1e7);
+    npy::write(&scratch.path("x.npy"), samples.view()).unwrap();
+
+    let command = ["validate", "net.sieve", "x.npy", "--onnx", "other.onnx"];
+    let failed = scratch.run(command);
+    assert_eq!(failed.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&failed.stderr).contains("--tolerance"));
+    let report = scratch.json(command.into_iter().chain(["--tolerance", "1"]));
+    assert!(report["relative_rms"].as_f64().unwrap() < 1e-3);
+    assert!(report["local_relative_rms"].as_f64().unwrap() > 0.05);
+}
+
+#[test]
+fn a_model_too_deep_for_a_board_is_said_to_be() {
+    let (scratch, _) = prepared();
+    for (depth, warned) in [(BOARD_LAYERS, false), (BOARD_LAYERS + 1, true)] {
+        let mut graph = Graph::new(Shape::vector(5), Layout::Vector).unwrap();
+        for _ in 0..depth {
+            let next = Array2::from_shape_fn((5, 5), |(to, from)| f32::from(to == (from + 1) % 5));
+            graph.then("next", Op::Dense { weights: next, bias: Array1::zeros(5) }).unwrap();
+            graph.then("leaky", Op::LeakyRelu { slope: 0.99 }).unwrap();
+        }
+        fs::write(scratch.path("net.onnx"), trainer::onnx::export(&graph)).unwrap();
+        let made = scratch.run(QUANTIZE.into_iter().chain(["-o", "net.sieve"]));
+        let said = String::from_utf8_lossy(&made.stderr);
+        assert!(made.status.success() && said.contains("a board takes") == warned, "{said}");
+    }
 }
