@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::noise::*;
 pub use self::survey::*;
+use crate::harmonics::{Beam, Spin};
 use crate::units::cmb_per_rj;
 use crate::{Error, Result};
 
@@ -28,6 +29,12 @@ pub const BUILT_IN: [(&str, &str); 5] = [
 pub struct Instrument {
     /// A short name, such as `wmap`.
     pub name: String,
+    /// Words besides `name` that mark the instrument in a file's name or header, such as `HFI`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patterns: Vec<String>,
+    /// Words that mark a released map in a file's name, beside the instrument's own name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub release_patterns: Vec<String>,
     /// How the sky was scanned and the maps released.
     #[serde(default)]
     pub survey: Survey,
@@ -46,6 +53,9 @@ pub struct Band {
     pub ghz: f64,
     /// Full width at half maximum of the Gaussian nearest to the beam.
     pub fwhm_arcmin: f64,
+    /// The beam of the released maps as a sum of Gaussians, each `[share, FWHM in arcminutes]`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub beam_profile: Vec<[f64; 2]>,
     /// Points of the bandpass as `[GHz, weight]`, for Rayleigh-Jeans spectra. None means `ghz`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bandpass: Vec<[f64; 2]>,
@@ -55,6 +65,9 @@ pub struct Band {
     /// The noise of one observation, for files whose weights are counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sigma0: Option<Sigma0>,
+    /// The detector assemblies whose maps add up to the band's, each with its own σ0.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub assemblies: BTreeMap<String, Sigma0>,
     /// The noise of the band's maps.
     pub noise: Noise,
     /// Other descriptions of the noise, chosen by [`Instrument::with_noise_preset`].
@@ -76,10 +89,8 @@ impl Instrument {
     /// A built-in instrument's name, or the path of a TOML file.
     pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self> {
         let path = name_or_path.as_ref();
-        let name = path.as_os_str();
-        if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| name.eq_ignore_ascii_case(known))
-        {
-            return Self::from_toml(text);
+        if let Some(instrument) = path.to_str().and_then(Self::built_in) {
+            return Ok(instrument);
         }
         if !path.exists() {
             let known = BUILT_IN.map(|(name, _)| name).join(", ");
@@ -87,6 +98,12 @@ impl Instrument {
             return Err(Error::file(path, problem));
         }
         Self::from_toml(&crate::text::read(path)?).map_err(|error| error.in_file(path))
+    }
+
+    /// The built-in instrument of this name, in any letter case.
+    pub fn built_in(name: &str) -> Option<Self> {
+        let (_, text) = BUILT_IN.iter().find(|(known, _)| name.eq_ignore_ascii_case(known))?;
+        Some(Self::from_toml(text).expect("the tests load every built-in instrument"))
     }
 
     /// Reads and checks a description.
@@ -119,6 +136,25 @@ impl Instrument {
 }
 
 impl Band {
+    /// The beam of the released maps: the profile, or else the Gaussian.
+    pub fn measured_beam(&self) -> Result<Beam> {
+        if self.beam_profile.is_empty() {
+            return Beam::gaussian(self.fwhm_arcmin);
+        }
+        let terms =
+            self.beam_profile.iter().map(|&[share, fwhm]| Ok((share, Beam::gaussian(fwhm)?)));
+        let terms = terms.collect::<Result<Vec<_>>>()?;
+        // To the last multipole of a map at nside 1024, or until the narrowest term is 10⁻⁶.
+        let narrowest = self.beam_profile.iter().map(|[_, fwhm]| *fwhm).fold(f64::MAX, f64::min);
+        let lmax = ((42_600.0 / narrowest) as usize).clamp(3072, 3 * crate::Nside::MAX);
+        let [scalar, tensor] = [Spin::Zero, Spin::Two].map(|spin| {
+            let sum =
+                |ell| terms.iter().map(|(share, beam)| share * beam.at(ell as f64, spin)).sum();
+            (0..=lmax).map(sum).collect::<Vec<f64>>()
+        });
+        Beam::from_tables(&scalar, &tensor, &tensor)
+    }
+
     /// The average over the bandpass of a spectrum given in Rayleigh-Jeans units at each GHz.
     pub fn average(&self, spectrum: impl Fn(f64) -> f64) -> f64 {
         if self.bandpass.is_empty() {
@@ -150,8 +186,15 @@ impl Band {
                 && positive(self.average(|_| 1.0)),
             "bandpass points must be [GHz, weight], with weights that are not negative",
         )?;
+        let shares: f64 = self.beam_profile.iter().map(|[share, _]| share).sum();
         require(
-            self.sigma0.is_none_or(|s| positive(s.temperature_uk) && positive(s.polarization_uk)),
+            self.beam_profile.iter().all(|[_, fwhm]| (0.0..=3600.0).contains(fwhm))
+                && (self.beam_profile.is_empty() || (shares - 1.0).abs() < 0.01),
+            "beam_profile must list [share, FWHM], with shares that add up to 1",
+        )?;
+        require(
+            (self.sigma0.iter().chain(self.assemblies.values()))
+                .all(|s| positive(s.temperature_uk) && positive(s.polarization_uk)),
             "sigma0 must be positive",
         )?;
         self.noise_presets.values().chain([&self.noise]).try_for_each(|noise| noise.check(earlier))

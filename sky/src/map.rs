@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::harmonics::Spin;
 use crate::healpix::reorder;
 use crate::simd::vectorized;
 use crate::{Error, Grid, Nside, Ordering, Result};
@@ -43,6 +44,19 @@ pub enum Stokes {
 impl Stokes {
     /// T, Q and U.
     pub const ALL: [Self; 3] = [Self::T, Self::Q, Self::U];
+
+    /// The spin of the field that it belongs to.
+    pub const fn spin(self) -> Spin {
+        match self {
+            Self::T => Spin::Zero,
+            Self::Q | Self::U => Spin::Two,
+        }
+    }
+
+    /// The fields among `stokes`: T, and Q with U.
+    pub fn fields(stokes: &[Self]) -> impl Iterator<Item = &[Self]> {
+        stokes.chunk_by(|a, b| a.spin() == b.spin())
+    }
 }
 
 impl fmt::Display for Stokes {
@@ -67,6 +81,15 @@ pub enum Weight {
 impl Weight {
     /// TT, QQ, QU and UU.
     pub const ALL: [Self; 4] = [Self::TT, Self::QQ, Self::QU, Self::UU];
+
+    /// The element on the diagonal for a Stokes parameter.
+    pub const fn of(stokes: Stokes) -> Self {
+        match stokes {
+            Stokes::T => Self::TT,
+            Stokes::Q => Self::QQ,
+            Stokes::U => Self::UU,
+        }
+    }
 }
 
 /// A full-sky map of some Stokes parameters, and perhaps their weights.
@@ -84,6 +107,16 @@ impl Map {
     /// A map without planes; add them with [`Map::with`].
     pub fn new(grid: Grid) -> Self {
         Self { grid, planes: Default::default(), weights: Default::default() }
+    }
+
+    /// A map of these Stokes planes.
+    pub fn from_planes(
+        grid: Grid,
+        planes: impl IntoIterator<Item = (Stokes, Vec<f32>)>,
+    ) -> Result<Self> {
+        planes
+            .into_iter()
+            .try_fold(Self::new(grid), |map, (stokes, values)| map.with(stokes, values))
     }
 
     /// Adds or replaces a Stokes plane.
@@ -146,6 +179,45 @@ impl Map {
         self.weights[weight as usize].as_deref()
     }
 
+    /// The planes of weights that the map has.
+    pub fn weights(&self) -> impl Iterator<Item = (Weight, &[f32])> {
+        Weight::ALL.into_iter().filter_map(|weight| Some((weight, self.weight(weight)?)))
+    }
+
+    /// Whether every Stokes plane has its weight.
+    pub fn has_weights(&self) -> bool {
+        self.planes().all(|(stokes, _)| self.weight(Weight::of(stokes)).is_some())
+    }
+
+    /// Gives every pixel that is not missing one weight, in each plane for which `weight` has one.
+    pub fn with_even_weights(mut self, weight: impl Fn(Stokes) -> Option<f64>) -> Result<Self> {
+        for stokes in Stokes::ALL {
+            let Some((values, even)) = self.plane(stokes).zip(weight(stokes)) else { continue };
+            let weights = values.iter().map(|value| if value.is_nan() { 0.0 } else { even as f32 });
+            let weights = weights.collect();
+            self = self.with_weight(Weight::of(stokes), weights)?;
+            self.weights[Weight::QU as usize].take_if(|_| stokes != Stokes::T);
+        }
+        Ok(self)
+    }
+
+    /// The same values without weights.
+    #[must_use]
+    pub fn without_weights(self) -> Self {
+        Self { weights: Default::default(), ..self }
+    }
+
+    /// The same with only these Stokes planes, and their weights.
+    #[must_use]
+    pub fn keeping(mut self, kept: &[Stokes]) -> Self {
+        for stokes in Stokes::ALL.into_iter().filter(|stokes| !kept.contains(stokes)) {
+            (self.planes[stokes as usize], self.weights[Weight::of(stokes) as usize]) =
+                (None, None);
+            self.weights[Weight::QU as usize].take_if(|_| stokes != Stokes::T);
+        }
+        self
+    }
+
     /// The same map in the given ordering. Nothing is copied if it has that ordering already.
     pub fn into_ordering(mut self, ordering: Ordering) -> Result<Self> {
         if ordering != self.grid.ordering() {
@@ -165,10 +237,19 @@ impl Map {
 
     /// Makes each pixel missing, and without weight, whose entry in `cut` is true.
     pub fn blank(&mut self, cut: &[bool]) {
-        for (planes, blank) in [(&mut self.planes[..], f32::NAN), (&mut self.weights[..], 0.0)] {
-            for plane in planes.iter_mut().flatten() {
-                plane.iter_mut().zip(cut).for_each(|(v, &cut)| *v = if cut { blank } else { *v });
-            }
+        Stokes::ALL.into_iter().for_each(|stokes| self.blank_plane(stokes, cut));
+    }
+
+    /// The same for one Stokes parameter.
+    pub fn blank_plane(&mut self, stokes: Stokes, cut: &[bool]) {
+        let fill = |plane: &mut Option<Vec<f32>>, blank: f32| {
+            let pixels = plane.iter_mut().flatten().zip(cut);
+            pixels.for_each(|(value, &cut)| *value = if cut { blank } else { *value });
+        };
+        fill(&mut self.planes[stokes as usize], f32::NAN);
+        fill(&mut self.weights[Weight::of(stokes) as usize], 0.0);
+        if stokes != Stokes::T {
+            fill(&mut self.weights[Weight::QU as usize], 0.0);
         }
     }
 

@@ -133,6 +133,36 @@ impl Map {
         out.into_ordering(self.grid().ordering())
     }
 
+    /// [`Map::resample`] to the coarser grid `to`, for `planes` that hold only the `listed` pixels
+    /// of the grid `from`.
+    pub(crate) fn average_listed(
+        from: Grid,
+        listed: &[usize],
+        planes: &[(Stokes, Vec<f32>)],
+        to: Grid,
+    ) -> Result<Self> {
+        let (old, new) = (Centres::new(from.nside()), Centres::new(to.nside()));
+        let plane = |stokes| planes.iter().find(|(held, _)| *held == stokes).map(|(_, v)| v);
+        let mut sums = vec![vec![(0.0, 0.0); to.pixels()]; planes.len()];
+        for (at, &pixel) in listed.iter().enumerate() {
+            let parent = to.pixel_towards(from.vector(pixel));
+            let [t, q, u] = Stokes::ALL.map(|stokes| plane(stokes).map_or(0.0, |v| v[at].into()));
+            let rotation = transport(old.at(from.to_ring(pixel)), new.at(to.to_ring(parent)));
+            let carried = rotation * Vector2::new(q, u);
+            for ((stokes, _), sums) in planes.iter().zip(&mut sums) {
+                let value = [t, carried.x, carried.y][*stokes as usize];
+                if !value.is_nan() {
+                    sums[parent] = (sums[parent].0 + value, sums[parent].1 + 1.0);
+                }
+            }
+        }
+        let means = |sums: Vec<(f64, f64)>| sums.iter().map(|(sum, n)| (sum / n) as f32).collect();
+        Self::from_planes(
+            to,
+            planes.iter().map(|(stokes, _)| *stokes).zip(sums.into_iter().map(means)),
+        )
+    }
+
     /// The map itself if it is in RING order, and otherwise a reordered copy.
     pub(crate) fn in_ring_order(&self) -> Result<std::borrow::Cow<'_, Self>> {
         Ok(match self.grid().ordering() {

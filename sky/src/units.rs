@@ -1,11 +1,11 @@
-//! Temperature units, and the conversion between Rayleigh-Jeans and thermodynamic temperature.
+//! Units of brightness, and their conversion to thermodynamic temperature.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The temperature of the CMB in kelvin (Fixsen 2009).
 pub const T_CMB: f64 = 2.7255;
@@ -26,33 +26,39 @@ pub fn jansky_per_sr_per_uk_rj(ghz: f64) -> f64 {
     2.0 * 1.380_649e-23 * 1e18 * 1e26 * 1e-6 / (LIGHT * LIGHT) * ghz * ghz
 }
 
-/// A multiple of the kelvin.
+/// A multiple of the kelvin or of the Jy/sr.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Prefix {
-    /// K.
+    /// 10⁶.
+    Mega,
+    /// 10³.
+    Kilo,
+    /// 1.
     One,
-    /// mK.
+    /// 10⁻³.
     Milli,
-    /// µK.
+    /// 10⁻⁶.
     Micro,
 }
 
-/// What a temperature measures.
+/// What a unit measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scale {
     /// Thermodynamic temperature: the CMB is the same at every frequency.
     Cmb,
     /// Rayleigh-Jeans (antenna) temperature: power laws hold.
     RayleighJeans,
+    /// Specific intensity in Jy/sr, as in Planck's 545 and 857 GHz maps.
+    Intensity,
 }
 
 /// A map's unit. A bare `K`, `mK` or `uK` is thermodynamic, as in the WMAP files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Unit {
-    /// The multiple of the kelvin.
+    /// The multiple.
     pub prefix: Prefix,
-    /// Thermodynamic or Rayleigh-Jeans.
+    /// What it measures.
     pub scale: Scale,
 }
 
@@ -64,9 +70,11 @@ impl Unit {
     /// The unit of foreground models.
     pub const UK_RJ: Self = Self { prefix: Prefix::Micro, scale: Scale::RayleighJeans };
 
-    /// µK_CMB in one of this unit. Only Rayleigh-Jeans units need the frequency.
+    /// µK_CMB in one of this unit. All but thermodynamic units need the frequency.
     pub fn in_uk_cmb(self, ghz: Option<f64>) -> Result<f64> {
         let microkelvin = match self.prefix {
+            Prefix::Mega => 1e12,
+            Prefix::Kilo => 1e9,
             Prefix::One => 1e6,
             Prefix::Milli => 1e3,
             Prefix::Micro => 1.0,
@@ -74,10 +82,15 @@ impl Unit {
         match (self.scale, ghz) {
             (Scale::Cmb, _) => Ok(microkelvin),
             (Scale::RayleighJeans, Some(ghz)) => Ok(microkelvin * cmb_per_rj(ghz)),
-            (Scale::RayleighJeans, None) => Err(Error::invalid(format!(
-                "{self} cannot be converted to uK_CMB without a frequency; \
+            (Scale::Intensity, Some(ghz)) => {
+                Ok(1e-6 * microkelvin / jansky_per_sr_per_uk_rj(ghz) * cmb_per_rj(ghz))
+            }
+            (Scale::RayleighJeans | Scale::Intensity, None) => {
+                Err(ErrorKind::Unstated.error(format!(
+                    "{self} cannot be converted to uK_CMB without a frequency; \
                  add FREQ (in GHz) to the header"
-            ))),
+                )))
+            }
         }
     }
 }
@@ -88,11 +101,22 @@ impl FromStr for Unit {
     fn from_str(text: &str) -> Result<Self> {
         let unknown = || {
             Error::invalid(format!(
-                "unit {text:?} is not a temperature; use K, mK or uK, with _CMB or _RJ"
+                "unit {text:?} is not a brightness; use K, mK or uK, with _CMB or _RJ, or MJy/sr"
             ))
         };
         let mut letters = text.replace(['µ', 'μ'], "u").to_lowercase();
         letters.retain(char::is_alphanumeric);
+        if let Some((prefix, "sr" | "sr1" | "persr")) = letters.split_once("jy") {
+            let prefix = match prefix {
+                "m" if text.contains("mJy") => Prefix::Milli,
+                "m" => Prefix::Mega,
+                "k" => Prefix::Kilo,
+                "u" => Prefix::Micro,
+                "" => Prefix::One,
+                _ => return Err(unknown()),
+            };
+            return Ok(Self { prefix, scale: Scale::Intensity });
+        }
         let prefixes = [
             ("micro", Prefix::Micro),
             ("milli", Prefix::Milli),
@@ -118,15 +142,18 @@ impl FromStr for Unit {
 impl fmt::Display for Unit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let prefix = match self.prefix {
+            Prefix::Mega => "M",
+            Prefix::Kilo => "k",
             Prefix::One => "",
             Prefix::Milli => "m",
             Prefix::Micro => "u",
         };
         let scale = match self.scale {
-            Scale::Cmb => "CMB",
-            Scale::RayleighJeans => "RJ",
+            Scale::Cmb => "K_CMB",
+            Scale::RayleighJeans => "K_RJ",
+            Scale::Intensity => "Jy/sr",
         };
-        write!(f, "{prefix}K_{scale}")
+        write!(f, "{prefix}{scale}")
     }
 }
 
@@ -153,6 +180,8 @@ mod tests {
         for (ghz, g, intensity) in [(11.1, 1.00319, 3.7855), (93.5, 1.24732, 268.59)] {
             assert!((cmb_per_rj(ghz) / g - 1.0).abs() < 1e-5);
             assert!((jansky_per_sr_per_uk_rj(ghz) / intensity - 1.0).abs() < 1e-4);
+            let per_megajansky = "MJy/sr".parse::<Unit>().unwrap().in_uk_cmb(Some(ghz)).unwrap();
+            assert!((per_megajansky / (1e6 * g / intensity) - 1.0).abs() < 1e-4);
         }
     }
 
@@ -166,10 +195,12 @@ mod tests {
             ("muK", "uK_CMB"),
             ("microkelvin (RJ)", "uK_RJ"),
             ("mK, antenna temperature", "mK_RJ"),
+            ("MJy sr-1", "MJy/sr"),
+            ("mJy/sr", "mJy/sr"),
         ] {
             assert_eq!(text.parse::<Unit>().unwrap().to_string(), unit);
         }
-        for text in ["", "unknown", "MJy/sr", "counts", "uK^2", "km"] {
+        for text in ["", "unknown", "Jy/beam", "counts", "uK^2", "km"] {
             assert!(text.parse::<Unit>().is_err(), "{text}");
         }
     }

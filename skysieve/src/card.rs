@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use sky::channels::Encoding;
-use sky::instrument::Sigma0;
+pub use sky::observation::InputBand;
 use sky::{Instrument, Stokes, Unit};
 
 use crate::{Error, Result};
@@ -141,35 +141,6 @@ pub struct PatchLayout {
     pub pixel_arcmin: f64,
     /// How the bands' patches become the network's inputs, and its outputs a map.
     pub encoding: Encoding,
-}
-
-/// What a model remembers of a band: enough to recognize its files and read them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct InputBand {
-    /// The name used in `BAND=FILE`.
-    pub name: String,
-    /// The reference frequency.
-    pub ghz: f64,
-    /// The band's own beam.
-    pub fwhm_arcmin: f64,
-    /// Words besides `name` that mark the band in a file's name or header.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub patterns: Vec<String>,
-    /// The noise of one observation, for files whose weights are counts.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sigma0: Option<Sigma0>,
-    /// The white noise of Q and U in µK·arcmin, for files without weights.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub noise_uk_arcmin: Option<f64>,
-}
-
-impl From<&sky::Band> for InputBand {
-    fn from(band: &sky::Band) -> Self {
-        let sky::Band { name, ghz, fwhm_arcmin, patterns, sigma0, .. } = band.clone();
-        let noise_uk_arcmin = Some(60.0 * band.noise.polarization_power().sqrt().to_degrees());
-        Self { name, ghz, fwhm_arcmin, patterns, sigma0, noise_uk_arcmin }
-    }
 }
 
 impl Card {

@@ -34,3 +34,15 @@ pub use model::Model;
 pub use progress::{Progress, Silent};
 pub use simulate::{SimulateOptions, Simulated, Truth, simulate};
 pub use sky;
+
+/// Opens maps as [`sky::Observation::open`] does, and tells `progress` what that did and assumed.
+pub fn observe<'a>(
+    inputs: &[sky::observation::Input<'a>],
+    options: &sky::observation::OpenOptions,
+    expected: &sky::observation::Expected,
+    progress: &dyn Progress,
+) -> Result<sky::Observation<'a>> {
+    let observation = sky::Observation::open(inputs, options, expected)?;
+    observation.notes().iter().for_each(|note| progress.tell(note));
+    Ok(observation)
+}

@@ -222,7 +222,10 @@ impl Hdu {
     ) -> Result<()> {
         thread_local!(static BYTES: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]));
         BYTES.with_borrow_mut(|bytes| {
-            if self.layout.row_bytes <= bytes.len() {
+            // A few values are read faster from their cells than with the whole of a wide row.
+            let (repeat, len) =
+                (columns.first().map_or(0, |c| c.repeat), out.first().map_or(0, |o| o.len()));
+            if self.layout.row_bytes <= bytes.len() && repeat < 8 * len {
                 return self.read_rows(columns, first, out, bytes);
             }
             let mut pairs = columns.iter().zip(out);

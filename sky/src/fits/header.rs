@@ -107,6 +107,14 @@ impl Header {
         (number >= 0.0 && number.fract() == 0.0).then_some(number as usize)
     }
 
+    /// A keyword's truth value.
+    pub fn flag(&self, keyword: &str) -> Option<bool> {
+        match self.value(keyword)? {
+            Value::Logical(truth) => Some(*truth),
+            _ => None,
+        }
+    }
+
     /// The comment after a keyword's value.
     pub fn comment(&self, keyword: &str) -> Option<&str> {
         self.card(keyword)?.comment.as_deref()
@@ -131,7 +139,18 @@ impl Header {
 
     /// The header's blocks.
     pub(super) fn to_bytes(&self) -> Result<Vec<u8>> {
-        serialize_header(&self.cards).map_err(|cause| Error::invalid(format!("header: {cause}")))
+        let serialize = |header: &Self| {
+            serialize_header(&header.cards).map_err(|e| Error::invalid(format!("header: {e}")))
+        };
+        let bytes = serialize(self)?;
+        if !bytes.chunks(80).any(|card| card.starts_with(b"CONTINUE")) {
+            return Ok(bytes);
+        }
+        serialize(&self.clone().with(
+            "LONGSTRN",
+            "OGIP 1.0",
+            "long strings go on in CONTINUE cards",
+        ))
     }
 
     /// A size that the standard requires.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{Column, Fits, Hdu, names};
-use crate::{Error, Frame, Grid, Nside, Ordering, Result, Stokes};
+use crate::text::split_column;
+use crate::{Error, ErrorKind, Frame, Grid, Nside, Ordering, Result, Stokes};
 
 /// Pixels that one task reads.
 pub(super) const CHUNK: usize = 1 << 15;
@@ -19,12 +20,18 @@ pub struct MapFile {
     nside: Nside,
     /// For a partial sky, each pixel's number and its place in the table, sorted by pixel.
     listed: Option<Arc<[(u32, u32)]>>,
+    /// The columns of `FILE:COLUMN`.
+    chosen: Vec<Column>,
+    /// In HEALPix's partial format, the further tables that hold Q and U.
+    polarization: Option<Arc<[Self; 2]>>,
 }
 
 impl MapFile {
     /// Opens the file's first table, or an image with one axis.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+    ///
+    /// `FILE:COLUMN` takes that column as T; `FILE:Q,U` and `FILE:T,Q,U` name two and three.
+    pub fn open(argument: impl AsRef<Path>) -> Result<Self> {
+        let (path, chosen) = split_column(argument.as_ref());
         let mut stated = None;
         let fits = Fits::open_checked(path, |header, values| {
             stated = header.count("NSIDE").or(stated);
@@ -37,7 +44,13 @@ impl MapFile {
             }
             Ok(())
         });
-        Self::new(fits?).map_err(|error| error.in_file(path))
+        let mut file = Self::new(fits?).map_err(|error| error.in_file(path))?;
+        let names = chosen.into_iter().flat_map(|names| names.split(','));
+        file.chosen = names.map(|name| file.column_named(name).cloned()).collect::<Result<_>>()?;
+        if file.chosen.len() > Stokes::ALL.len() {
+            return Err(file.refusal("takes at most three columns, as in FILE:T,Q,U"));
+        }
+        Ok(file)
     }
 
     fn new(fits: Fits) -> Result<Self> {
@@ -48,7 +61,26 @@ impl MapFile {
         let table = fits.hdus.iter().position(holds_values).ok_or_else(|| {
             Error::invalid("holds no HEALPix table, or is truncated; give a HEALPix map")
         })?;
-        let mut file = Self { fits: fits.into(), table, nside: Nside::new(1)?, listed: None };
+        let mut file = Self::of_table(fits.into(), table)?;
+        let is_partial = |table: usize| {
+            file.fits
+                .hdus
+                .get(table)
+                .is_some_and(|hdu| names::find(hdu.columns(), names::INDEX).is_some())
+        };
+        if (table..table + 3).all(is_partial) && file.stokes() == [Stokes::T] {
+            let [q, u] = [1, 2].map(|further| Self::of_table(file.fits.clone(), table + further));
+            let further = [q?, u?];
+            if further.iter().all(|other| other.nside == file.nside && other.stokes().len() == 1) {
+                file.polarization = Some(further.into());
+            }
+        }
+        Ok(file)
+    }
+
+    fn of_table(fits: Arc<Fits>, table: usize) -> Result<Self> {
+        let (nside, chosen) = (Nside::new(1)?, Vec::new());
+        let mut file = Self { fits, table, nside, listed: None, chosen, polarization: None };
         let index = names::find(file.hdu().columns(), names::INDEX).cloned();
         let first =
             file.columns().next().ok_or_else(|| Error::invalid("has only pixel numbers"))?;
@@ -133,6 +165,11 @@ impl MapFile {
         self.headers().find_map(|header| header.number(keyword))
     }
 
+    /// A keyword's truth value, from the map's header or else the primary one.
+    pub fn flag(&self, keyword: &str) -> Option<bool> {
+        self.headers().find_map(|header| header.flag(keyword))
+    }
+
     /// The ordering that the file states.
     pub fn ordering(&self) -> Result<Option<Ordering>> {
         self.text("ORDERING").map(str::parse).transpose().map_err(|error| self.named(error))
@@ -147,7 +184,8 @@ impl MapFile {
     /// The map's grid. `ordering` serves if the file states none; the frame is then Galactic.
     pub fn grid(&self, ordering: Option<Ordering>) -> Result<Grid> {
         let ordering = self.ordering()?.or(ordering).ok_or_else(|| {
-            self.refusal("has no ORDERING keyword; give --ordering ring or --ordering nested")
+            let problem = "has no ORDERING keyword; give `--ordering ring` or `--ordering nested`";
+            ErrorKind::Unstated.file(self.path(), problem)
         })?;
         Grid::new(self.nside, ordering, self.frame()?.unwrap_or_default())
             .map_err(|e| self.named(e))
@@ -183,24 +221,22 @@ impl MapFile {
         (0.1..=1000.0).contains(&ghz).then_some(ghz)
     }
 
-    /// The beam's FWHM in arcminutes: from `FWHM` if its comment gives the unit, from `BMAJ`, or
-    /// 60 for the `smth` that WMAP and QUIJOTE put in the names of their smoothed maps.
-    pub fn beam_arcmin(&self) -> Option<f64> {
-        let stated = self.headers().find_map(|header| {
-            let (fwhm, unit) = (header.number("FWHM")?, header.comment("FWHM")?.to_lowercase());
-            let arcmin = unit.contains("arcmin").then_some(fwhm);
-            arcmin.or(unit.contains("deg").then_some(60.0 * fwhm))
-        });
-        let name = self.path().file_name()?.to_string_lossy().to_lowercase();
-        let smoothed = name.split(['_', '-', '.']).any(|word| word == "smth").then_some(60.0);
-        stated.or(self.number("BMAJ").map(|deg| 60.0 * deg)).filter(|&fwhm| fwhm > 0.0).or(smoothed)
-    }
-
     /// The column of a Stokes parameter, found by name.
     ///
     /// A file without any such name has one parameter: the Q or U that its `STOKES` keyword gives,
     /// in the first column, or else T if there is no other column that it could be.
     pub fn stokes_column(&self, stokes: Stokes) -> Option<&Column> {
+        match (&self.chosen[..], stokes) {
+            ([], _) => {}
+            ([t] | [t, _, _], Stokes::T) => return Some(t),
+            ([q, _] | [_, q, _], Stokes::Q) => return Some(q),
+            ([_, u] | [_, _, u], Stokes::U) => return Some(u),
+            (_, Stokes::T | Stokes::Q | Stokes::U) => return None,
+        }
+        let table = self.table_of(stokes);
+        if table.table != self.table {
+            return table.stokes_column(*table.stokes().first()?);
+        }
         let named = |stokes| names::find(self.hdu().columns(), names::values(stokes));
         let stated = [Stokes::Q, Stokes::U].into_iter().find(|&only| {
             self.text("STOKES").is_some_and(|text| text.eq_ignore_ascii_case(&only.to_string()))
@@ -208,7 +244,9 @@ impl MapFile {
         if named(Stokes::Q).is_some() || named(Stokes::U).is_some() {
             return named(stokes);
         }
-        let mut values = self.columns().filter(|c| !names::is_one_of(c, names::OBSERVATIONS));
+        let is_noise =
+            |c| names::is_one_of(c, names::OBSERVATIONS) || names::is_one_of(c, names::ERROR);
+        let mut values = self.columns().filter(|column| !is_noise(column));
         let (first, second) = (values.next(), values.next());
         match stated {
             Some(only) => first.filter(|_| stokes == only),
@@ -262,6 +300,36 @@ impl MapFile {
         Ok(())
     }
 
+    /// The table that holds a Stokes parameter.
+    pub(super) fn table_of(&self, stokes: Stokes) -> &Self {
+        match (self.polarization.as_deref().filter(|_| self.chosen.is_empty()), stokes) {
+            (Some([q, _]), Stokes::Q) => q,
+            (Some([_, u]), Stokes::U) => u,
+            (None, _) | (_, Stokes::T) => self,
+        }
+    }
+
+    /// The first column with one of `names`, unless it holds only zeros, as `N_OBS` does in WMAP's
+    /// files of Q and U alone.
+    pub(super) fn filled_column(&self, names: &[&str]) -> Result<Option<&Column>> {
+        let Some(column) = names::find(self.hdu().columns(), names) else { return Ok(None) };
+        self.check_length(self.hdu(), column)?;
+        let (len, mut block) = (self.hdu().rows() * column.repeat, vec![0.0_f32; 1024]);
+        for first in (0..len).step_by(block.len()) {
+            block.truncate(len - first);
+            self.hdu().read(&[column], first, &mut [&mut block])?;
+            if block.iter().any(|&value| value != 0.0) {
+                return Ok(Some(column));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The pixels that a partial sky lists, in rising order.
+    pub(super) fn listed(&self) -> impl Iterator<Item = usize> {
+        self.listed.iter().flat_map(|listed| listed.iter().map(|&(pixel, _)| pixel as usize))
+    }
+
     /// Spreads a partial sky's `stored` values over the pixels from `first` on.
     pub(super) fn scatter(&self, stored: &[f32], first: usize, out: &mut [f32]) {
         let listed = self.listed.as_deref().unwrap_or_default();
@@ -284,7 +352,7 @@ impl MapFile {
         error.in_file(self.path())
     }
 
-    fn headers(&self) -> impl Iterator<Item = &super::Header> {
+    pub(super) fn headers(&self) -> impl Iterator<Item = &super::Header> {
         [self.hdu(), &self.fits.hdus[0]].into_iter().map(|hdu| &hdu.header)
     }
 }

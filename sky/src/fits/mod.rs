@@ -4,6 +4,7 @@
 //! [`Fits`] gives any table or image. Every size in a header is checked against the file before it
 //! is used, so damage gives an error and never a panic.
 
+mod beam;
 mod column;
 mod file;
 mod header;
@@ -17,6 +18,7 @@ mod write;
 
 use std::path::Path;
 
+pub use self::beam::StatedBeam;
 pub use self::column::Column;
 pub use self::file::{Fits, Hdu};
 pub use self::header::{Header, HeaderValue};
@@ -24,7 +26,7 @@ pub use self::map_file::MapFile;
 pub use self::mask::read_mask;
 pub use self::planes::{Planes, ReadOptions};
 pub use self::source::MAX_UNPACKED_BYTES;
-pub use self::write::{MapWriter, Table, TableColumn, write_map, write_tables};
+pub use self::write::{MapWriter, Table, TableColumn, write_described, write_map, write_tables};
 use crate::{Map, Result};
 
 /// Reads a map in the file's own ordering, as µK_CMB in the COSMO convention.

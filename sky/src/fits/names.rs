@@ -10,10 +10,15 @@ pub const MASK: &[&str] = &["MASK", "BINARYMASK"];
 /// WMAP's count of observations.
 pub const OBSERVATIONS: &[&str] = &["NOBS"];
 
+/// The rms error of a pixel, in HEALPix's partial format.
+pub const ERROR: &[&str] = &["SERROR"];
+
 /// A Stokes parameter's values.
 pub const fn values(stokes: Stokes) -> &'static [&'static str] {
     match stokes {
-        Stokes::T => &["TEMPERATURE", "ISTOKES", "STOKESI", "T", "I", "TEMP", "INTENSITY", "IMAP"],
+        Stokes::T => {
+            &["TEMPERATURE", "ISTOKES", "STOKESI", "T", "I", "TEMP", "INTENSITY", "IMAP", "SIGNAL"]
+        }
         Stokes::Q => &["QPOLARISATION", "QPOLARIZATION", "QSTOKES", "STOKESQ", "Q", "QPOL", "QMAP"],
         Stokes::U => &["UPOLARISATION", "UPOLARIZATION", "USTOKES", "STOKESU", "U", "UPOL", "UMAP"],
     }

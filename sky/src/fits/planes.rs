@@ -8,7 +8,7 @@ use super::map_file::CHUNK;
 use super::{Column, MapFile, names, weights};
 use crate::instrument::Sigma0;
 use crate::units::Scale;
-use crate::{Grid, Map, Ordering, Result, Stokes, Unit, calibrate};
+use crate::{ErrorKind, Grid, Map, Note, Ordering, Result, Stokes, Unit, calibrate};
 
 /// What to read from a map file, and what to assume where it is silent.
 #[derive(Clone, Debug, Default)]
@@ -39,10 +39,10 @@ pub struct Planes {
     grid: Grid,
     /// The planes' columns, then the weights and counts that guard them.
     columns: Vec<Column>,
-    /// For a partial sky, the values of `columns`.
-    stored: Option<Vec<Vec<f32>>>,
+    /// For a partial sky, the table and the values of each of `columns`.
+    stored: Option<Vec<(MapFile, Vec<f32>)>>,
     bad_data: Option<f32>,
-    notes: Vec<String>,
+    notes: Vec<Note>,
 }
 
 #[derive(Debug)]
@@ -50,6 +50,8 @@ pub(super) struct Plane {
     pub stokes: Stokes,
     /// µK_CMB per stored value; negative for U in the IAU convention.
     pub factor: f64,
+    /// Whether its table has counts of observations.
+    pub has_counts: bool,
     /// The place in `columns` of what must be positive where the pixel was seen.
     guard: Option<usize>,
 }
@@ -60,10 +62,10 @@ impl MapFile {
         let mut notes = Vec::new();
         let grid = self.grid(options.ordering)?;
         if options.ordering.is_some_and(|given| given != grid.ordering()) {
-            notes.push(format!("the header's ordering, {}, is used", grid.ordering()));
+            notes.push(Note::Info(format!("the header's ordering, {}, is used", grid.ordering())));
         }
         if self.frame()?.is_none() {
-            notes.push("no frame is stated; taken as Galactic".into());
+            notes.push(Note::Info("no frame is stated; taken as Galactic".into()));
         }
         let mut wanted =
             if options.stokes.is_empty() { self.stokes() } else { options.stokes.clone() };
@@ -72,32 +74,43 @@ impl MapFile {
         }
         let mut columns = wanted
             .iter()
-            .map(|&stokes| self.required(stokes).cloned())
+            .map(|&stokes| Ok((self.table_of(stokes), self.required(stokes)?)))
             .collect::<Result<Vec<_>>>()?;
         let mut planes = Vec::new();
         for (at, &stokes) in wanted.iter().enumerate() {
-            let unit = self.unit(&columns[at], options.unit, &mut notes)?;
+            let unit = self.unit(columns[at].1, options.unit, &mut notes)?;
             let mut factor =
                 unit.in_uk_cmb(options.ghz.or(self.ghz())).map_err(|e| self.named(e))?;
             match (stokes == Stokes::U).then(|| self.is_iau()).transpose()? {
                 Some(Some(true)) => factor = -factor,
-                Some(None) => notes.push("no POLCCONV is stated; taken as COSMO".into()),
+                Some(None) => notes.push(Note::Info(
+                    "no POLCCONV is stated; taken as COSMO, as in HEALPix".into(),
+                )),
                 _ => {}
             }
-            let guard = [names::weight(stokes), names::OBSERVATIONS]
-                .into_iter()
-                .find_map(|names| names::find(self.hdu().columns(), names))
-                .map(|guard| {
-                    columns.iter().position(|known| known == guard).unwrap_or_else(|| {
-                        columns.push(guard.clone());
-                        columns.len() - 1
-                    })
+            let table = self.table_of(stokes);
+            let counts = table.filled_column(names::OBSERVATIONS)?;
+            let guard =
+                names::find(table.hdu().columns(), names::weight(stokes)).or(counts).map(|guard| {
+                    columns
+                        .iter()
+                        .position(|(_, known)| std::ptr::eq(*known, guard))
+                        .filter(|&at| at >= wanted.len())
+                        .unwrap_or_else(|| {
+                            columns.push((table, guard));
+                            columns.len() - 1
+                        })
                 });
-            planes.push(Plane { stokes, factor, guard });
+            planes.push(Plane { stokes, factor, has_counts: counts.is_some(), guard });
         }
-        columns.iter().try_for_each(|column| self.check_length(self.hdu(), column))?;
-        let all_values = || columns.iter().map(|column| self.hdu().values(column)).collect();
-        let stored = self.listed_pixels().map(|_| all_values()).transpose()?;
+        columns.iter().try_for_each(|(table, column)| table.check_length(table.hdu(), column))?;
+        let values =
+            |&(table, column): &(&Self, &Column)| Ok((table.clone(), table.hdu().values(column)?));
+        let stored = self
+            .listed_pixels()
+            .map(|_| columns.iter().map(values).collect::<Result<_>>())
+            .transpose()?;
+        let columns = columns.into_iter().map(|(_, column)| column.clone()).collect();
         // HEALPix's own BAD_DATA is UNSEEN, which is always recognized.
         let bad_data = self.number("BAD_DATA").map(|bad| bad as f32).filter(|bad| bad.abs() < 1e29);
         notes.dedup();
@@ -108,7 +121,7 @@ impl MapFile {
     fn required(&self, stokes: Stokes) -> Result<&Column> {
         self.stokes_column(stokes).ok_or_else(|| {
             self.refusal(format!(
-                "has no column for Stokes {stokes} among {}; give a map that has one, named {}",
+                "has no column for Stokes {stokes} among {}; give a map that has one, named {}, or choose its columns as in FILE:COLUMN or FILE:Q,U",
                 self.hdu().names(),
                 super::write::column_name(stokes)
             ))
@@ -116,7 +129,7 @@ impl MapFile {
     }
 
     /// A column's unit: its own, another Stokes column's, the header's, or the one `given`.
-    fn unit(&self, column: &Column, given: Option<Unit>, notes: &mut Vec<String>) -> Result<Unit> {
+    fn unit(&self, column: &Column, given: Option<Unit>, notes: &mut Vec<Note>) -> Result<Unit> {
         let siblings = Stokes::ALL.into_iter().filter_map(|stokes| self.stokes_column(stokes));
         let silent = ["unknown", "none", "n/a", "na"];
         let stated = [column]
@@ -127,14 +140,16 @@ impl MapFile {
             .find(|text| !silent.iter().any(|word| text.eq_ignore_ascii_case(word)));
         let Some(text) = stated else {
             return given.ok_or_else(|| {
-                self.refusal("states no unit; give one with --unit, such as mK_CMB or uK_RJ")
+                let problem = "states no unit; give one with `--unit`, such as mK_CMB or uK_RJ";
+                ErrorKind::Unstated.file(self.path(), problem)
             });
         };
         let mut unit = match (text.parse::<Unit>(), given) {
             (Ok(unit), _) => unit,
             // A flux density is no misspelt temperature.
             (Err(_), Some(given)) if !text.to_lowercase().contains("jy") => {
-                notes.push(format!("the header's unit, {text:?}, is taken to be {given}"));
+                let text = format!("the header's unit, {text:?}, is taken to be {given}");
+                notes.push(Note::Assumption(text));
                 return Ok(given);
             }
             (Err(error), _) => return Err(self.named(error)),
@@ -145,7 +160,7 @@ impl MapFile {
             unit.scale = Scale::RayleighJeans;
         }
         if given.is_some_and(|given| given != unit) {
-            notes.push(format!("the header's unit, {unit}, is used"));
+            notes.push(Note::Info(format!("the header's unit, {unit}, is used")));
         }
         Ok(unit)
     }
@@ -158,8 +173,27 @@ impl Planes {
     }
 
     /// What was assumed about the file.
-    pub fn notes(&self) -> &[String] {
+    pub fn notes(&self) -> &[Note] {
         &self.notes
+    }
+
+    /// The Stokes parameters, in the order in which they are read.
+    pub fn stokes(&self) -> Vec<Stokes> {
+        self.planes.iter().map(|plane| plane.stokes).collect()
+    }
+
+    /// Whether the file states the weights of a Stokes parameter.
+    pub fn has_weights(&self, stokes: Stokes) -> bool {
+        weights::are_stated(self, stokes)
+    }
+
+    /// The pixels that a partial sky lists, in rising order.
+    pub fn listed(&self) -> Option<Vec<usize>> {
+        let mut listed: Vec<_> =
+            self.stored.as_ref()?.iter().flat_map(|(table, _)| table.listed()).collect();
+        listed.sort();
+        listed.dedup();
+        Some(listed)
     }
 
     /// Fills one slice of `out` for each plane with the pixels from `first` on.
@@ -189,7 +223,10 @@ impl Planes {
 
     fn read_stored(&self, first: usize, out: &mut [&mut [f32]]) -> Result<()> {
         if let Some(stored) = &self.stored {
-            stored.iter().zip(out).for_each(|(stored, out)| self.file.scatter(stored, first, out));
+            stored
+                .iter()
+                .zip(out)
+                .for_each(|((table, stored), out)| table.scatter(stored, first, out));
             return Ok(());
         }
         // Columns of one length in one table have the same number of values in a cell.
@@ -198,6 +235,11 @@ impl Planes {
 
     /// Reads the whole sky, with weights if the options asked for them.
     pub fn to_map(&self) -> Result<Map> {
+        self.read_map(self.options.weights)
+    }
+
+    /// Reads the whole sky, with the weights that the file states if `weighted`.
+    pub fn read_map(&self, weighted: bool) -> Result<Map> {
         let pixels = self.grid.pixels();
         let mut planes: Vec<_> = self.planes.iter().map(|_| vec![0.0; pixels]).collect();
         let mut chunks: Vec<_> = planes.iter_mut().map(|plane| plane.chunks_mut(CHUNK)).collect();
@@ -208,8 +250,7 @@ impl Planes {
             .into_par_iter()
             .enumerate()
             .try_for_each(|(at, mut out)| self.read(at * CHUNK, &mut out))?;
-        let map = (self.planes.iter().zip(planes))
-            .try_fold(Map::new(self.grid), |map, (plane, values)| map.with(plane.stokes, values))?;
-        if self.options.weights { weights::add(self, map) } else { Ok(map) }
+        let map = Map::from_planes(self.grid, self.stokes().into_iter().zip(planes))?;
+        if weighted { weights::add(self, map) } else { Ok(map) }
     }
 }

@@ -38,6 +38,58 @@ pub fn add(planes: &Planes, mut map: Map) -> Result<Map> {
     Ok(map)
 }
 
+/// Whether [`add`] finds the weights of a Stokes parameter.
+pub fn are_stated(planes: &Planes, stokes: Stokes) -> bool {
+    let has = |names: &[&str]| {
+        planes.file.hdus().iter().any(|hdu| names::find(hdu.columns(), names).is_some())
+    };
+    let plane = |stokes| planes.planes.iter().find(|plane| plane.stokes == stokes);
+    let has_variance = |stokes| {
+        let errors = planes.file.table_of(stokes).filled_column(names::ERROR);
+        has(names::weight(stokes))
+            || has(names::variance(stokes))
+            || errors.is_ok_and(|found| found.is_some())
+    };
+    let has_counts = |stokes| plane(stokes).is_some_and(|plane| plane.has_counts);
+    let counted = planes.options.sigma0.is_some();
+    match stokes {
+        Stokes::T => has_variance(stokes) || counted && has_counts(stokes),
+        Stokes::Q | Stokes::U => {
+            let pair = [Stokes::Q, Stokes::U];
+            let has_matrix = [["QQ"], ["QU"], ["UU"]].iter().all(|name| has(name));
+            pair.iter().all(|&stokes| plane(stokes).is_some())
+                && (pair.into_iter().all(has_variance)
+                    || counted && (has_matrix || has_counts(stokes)))
+        }
+    }
+}
+
+/// A map's weights as the columns of its covariance, in µK_CMB². They are 0 where it has no weight.
+pub fn covariances(map: &Map) -> Vec<(&'static str, Vec<f32>)> {
+    let inverse = |weight: &f32| if *weight > 0.0 { weight.recip() } else { 0.0 };
+    let mut columns = Vec::from_iter(
+        map.weight(Weight::TT).map(|tt| ("II_COV", tt.iter().map(inverse).collect())),
+    );
+    if let Some((qq, uu)) = map.weight(Weight::QQ).zip(map.weight(Weight::UU)) {
+        let element = |numerator: fn([f64; 3]) -> f64| {
+            let pixel = |at: usize| {
+                let qu = map.weight(Weight::QU).map_or(0.0, |qu| qu[at]);
+                let [qq, qu, uu] = [qq[at], qu, uu[at]].map(f64::from);
+                if qq * uu > 0.0 {
+                    (numerator([qq, qu, uu]) / (qq * uu - qu * qu)) as f32
+                } else {
+                    0.0
+                }
+            };
+            (0..qq.len()).map(pixel).collect()
+        };
+        columns.push(("QQ_COV", element(|[_, _, uu]| uu)));
+        columns.push(("QU_COV", element(|[_, qu, _]| -qu)));
+        columns.push(("UU_COV", element(|[qq, _, _]| qq)));
+    }
+    columns
+}
+
 fn temperature(planes: &Planes, factor: f64) -> Result<Option<Vec<f32>>> {
     if let Some(variance) = variance(planes, Stokes::T, factor)? {
         return Ok(Some(mapped(variance, f64::recip)));
@@ -45,7 +97,8 @@ fn temperature(planes: &Planes, factor: f64) -> Result<Option<Vec<f32>>> {
     let Some(sigma) = planes.options.sigma0.map(|sigma0| sigma0.temperature_uk) else {
         return Ok(None);
     };
-    Ok(read(planes, names::OBSERVATIONS)?.map(|counts| mapped(counts, |n| n / (sigma * sigma))))
+    Ok(own_column(planes, Stokes::T, names::OBSERVATIONS)?
+        .map(|counts| mapped(counts, |n| n / (sigma * sigma))))
 }
 
 /// QQ, QU and UU. `u_factor` is negative for an IAU file, whose QU changes sign with U.
@@ -77,17 +130,27 @@ fn polarization(
         return Ok(Some([scaled(qq, 1.0), scaled(qu, u_factor.signum()), scaled(uu, 1.0)]));
     }
     // Each observation measures one direction, so Q and U share the count.
-    let halves = read(planes, names::OBSERVATIONS)?.map(|counts| scaled(counts, 0.5));
+    let halves =
+        own_column(planes, Stokes::Q, names::OBSERVATIONS)?.map(|counts| scaled(counts, 0.5));
     Ok(halves.map(|half| [half.clone(), vec![0.0; half.len()], half]))
 }
 
-/// A plane's variance in µK², from a column of weights or of variances in the plane's own unit.
+/// A plane's variance in µK², from a column of weights, errors or variances in the plane's own unit.
 fn variance(planes: &Planes, stokes: Stokes, factor: f64) -> Result<Option<Vec<f32>>> {
     if let Some(weights) = read(planes, names::weight(stokes))? {
         return Ok(Some(mapped(weights, |weight| factor * factor / weight)));
     }
+    if let Some(errors) = own_column(planes, stokes, names::ERROR)? {
+        return Ok(Some(mapped(errors, |error| factor * factor * error * error)));
+    }
     let variances = read(planes, names::variance(stokes))?;
     Ok(variances.map(|variances| mapped(variances, |variance| factor * factor * variance)))
+}
+
+/// A column of the table that holds a Stokes parameter, unless it is absent or all zeros.
+fn own_column(planes: &Planes, stokes: Stokes, names: &[&str]) -> Result<Option<Vec<f32>>> {
+    let table = planes.file.table_of(stokes);
+    table.filled_column(names)?.map(|column| table.read_column(column)).transpose()
 }
 
 /// The first column with one of `names` in any HDU: WMAP keeps QQ, QU and UU in a second table.

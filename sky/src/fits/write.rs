@@ -3,7 +3,9 @@
 use std::io::Write;
 use std::path::Path;
 
+use super::beam::BeamTable;
 use super::header::{BLOCK, Header};
+use crate::harmonics::Beam;
 use crate::output::AtomicFile;
 use crate::simd::vectorized;
 use crate::{Error, Grid, Map, Result, Stokes, UNSEEN, Unit};
@@ -47,31 +49,50 @@ impl Header {
             .with("OBJECT", "FULLSKY", "")
     }
 
-    /// Records a Gaussian beam as HEALPix does, and as [`MapFile`](super::MapFile) reads it.
-    #[must_use]
-    pub fn with_beam(self, fwhm_arcmin: f64) -> Self {
-        self.with("FWHM", fwhm_arcmin / 60.0, "[deg] FWHM of the beam")
+    /// The same for a map that Skysieve writes.
+    fn of_map(grid: Grid, beam: Option<&Beam>) -> Self {
+        Self::healpix(grid)
+            .with("POLCCONV", "COSMO", "sign of U")
+            .with("BAD_DATA", -1.6375e30, "marks a missing pixel")
+            .with_any_beam(beam)
     }
 }
 
 /// Writes a primary HDU without data and with the keywords of `primary`, then the tables.
 pub fn write_tables(path: &Path, primary: &Header, tables: &[Table<'_>]) -> Result<()> {
     let mut writer = Writer::create(path, primary)?;
-    for Table { header, columns, per_row } in tables {
-        let labels: Vec<_> = columns.iter().map(|column| (column.name, column.unit)).collect();
-        let values: Vec<_> = columns.iter().map(|column| column.values).collect();
-        writer.start_table(header, &labels, values.first().map_or(0, |v| v.len()), *per_row)?;
-        writer.append(&values)?;
-    }
+    tables.iter().try_for_each(|table| writer.table(table))?;
     writer.commit()
 }
 
 /// Writes a map's Stokes planes, with the keywords of `header` added.
 pub fn write_map(path: &Path, map: &Map, header: &Header) -> Result<()> {
     let (stokes, planes): (Vec<_>, Vec<_>) = map.planes().unzip();
-    let mut writer = MapWriter::create(path, map.grid(), &stokes, header)?;
+    let mut writer = MapWriter::create(path, map.grid(), &stokes, None, header)?;
     writer.append(&planes)?;
     writer.commit()
+}
+
+/// The same with its beam, and with its weights as covariances under Planck's column names.
+pub fn write_described(path: &Path, map: &Map, beam: Option<&Beam>, header: &Header) -> Result<()> {
+    let (unit, covariances) = (Unit::UK_CMB.to_string(), super::weights::covariances(map));
+    let planes = map.planes().map(|(stokes, values)| TableColumn {
+        name: column_name(stokes),
+        unit: &unit,
+        values,
+    });
+    let noise =
+        covariances.iter().map(|(name, values)| TableColumn { name, unit: "(uK_CMB)^2", values });
+    let header = Header::of_map(map.grid(), beam).merged(header);
+    let table =
+        Table { header, columns: planes.chain(noise).collect(), per_row: per_row(map.grid()) };
+    let beam = BeamTable::of(beam);
+    let tables: Vec<_> = [table].into_iter().chain(beam.as_ref().map(BeamTable::table)).collect();
+    write_tables(path, &Header::new(), &tables)
+}
+
+fn per_row(grid: Grid) -> usize {
+    if grid.pixels().is_multiple_of(MapWriter::ROW) { MapWriter::ROW } else { 1 }
 }
 
 /// Writes a map block by block, as µK_CMB in the COSMO convention.
@@ -81,6 +102,7 @@ pub struct MapWriter {
     header: Header,
     stokes: Vec<Stokes>,
     grid: Grid,
+    beam: Option<BeamTable>,
     header_bytes: usize,
 }
 
@@ -89,13 +111,17 @@ impl MapWriter {
     pub const ROW: usize = 1024;
 
     /// Starts a map of the planes `stokes`, with the keywords of `header` added.
-    pub fn create(path: &Path, grid: Grid, stokes: &[Stokes], header: &Header) -> Result<Self> {
-        let header = Header::healpix(grid)
-            .with("POLCCONV", "COSMO", "sign of U")
-            .with("BAD_DATA", -1.6375e30, "marks a missing pixel")
-            .merged(header);
-        let writer = Writer::create(path, &Header::new())?;
-        let mut this = Self { writer, header, stokes: stokes.to_vec(), grid, header_bytes: 0 };
+    pub fn create(
+        path: &Path,
+        grid: Grid,
+        stokes: &[Stokes],
+        beam: Option<&Beam>,
+        header: &Header,
+    ) -> Result<Self> {
+        let header = Header::of_map(grid, beam).merged(header);
+        let (writer, beam) = (Writer::create(path, &Header::new())?, BeamTable::of(beam));
+        let mut this =
+            Self { writer, header, stokes: stokes.to_vec(), grid, beam, header_bytes: 0 };
         this.header_bytes = this.write_header()?;
         Ok(this)
     }
@@ -107,13 +133,14 @@ impl MapWriter {
 
     /// Puts the finished file in place.
     pub fn commit(self) -> Result<()> {
-        self.writer.commit()
+        self.commit_with(&Header::new())
     }
 
     /// The same, with new values for keywords that are known only at the end. They must have been
     /// given to [`MapWriter::create`] with values that take as many cards.
     pub fn commit_with(mut self, late: &Header) -> Result<()> {
         use std::io::Seek;
+        self.beam.iter().try_for_each(|beam| self.writer.table(&beam.table()))?;
         self.writer.finish_table()?;
         self.header = self.header.merged(late);
         let rewound = self.writer.output.file().seek(std::io::SeekFrom::Start(BLOCK as u64));
@@ -127,8 +154,7 @@ impl MapWriter {
     fn write_header(&mut self) -> Result<usize> {
         let (unit, pixels) = (Unit::UK_CMB.to_string(), self.grid.pixels());
         let labels: Vec<_> = self.stokes.iter().map(|&s| (column_name(s), unit.as_str())).collect();
-        let per_row = if pixels.is_multiple_of(Self::ROW) { Self::ROW } else { 1 };
-        self.writer.start_table(&self.header, &labels, pixels, per_row)
+        self.writer.start_table(&self.header, &labels, pixels, per_row(self.grid))
     }
 }
 
@@ -168,6 +194,13 @@ impl Writer {
             Self { output, written: 0, columns: 0, per_row: 1, remaining: 0, encoded: Vec::new() };
         writer.write(&header.merged(primary).to_bytes()?)?;
         Ok(writer)
+    }
+
+    fn table(&mut self, Table { header, columns, per_row }: &Table<'_>) -> Result<()> {
+        let labels: Vec<_> = columns.iter().map(|column| (column.name, column.unit)).collect();
+        let values: Vec<_> = columns.iter().map(|column| column.values).collect();
+        self.start_table(header, &labels, values.first().map_or(0, |v| v.len()), *per_row)?;
+        self.append(&values)
     }
 
     /// Writes the header of a table with `len` values in each column, and returns its bytes.

@@ -88,12 +88,12 @@ fn common_grid(bands: &[Band<'_>]) -> Result<Grid> {
 
 /// Says each assumption once, with the bands that it applies to.
 fn report_assumptions(maps: &Separation, bands: &[Band<'_>], progress: &dyn Progress) {
-    let mut notes: Vec<(&str, Vec<&str>)> = Vec::new();
+    let mut notes: Vec<(&sky::Note, Vec<&str>)> = Vec::new();
     for (band, InputBand { name, .. }) in bands.iter().zip(&maps.bands) {
         let Values::File(planes) = &band.values else { continue };
         progress.note(&format!("band {name}: {}", band.label.display()));
         for note in planes.notes() {
-            match notes.iter_mut().find(|(known, _)| known == note) {
+            match notes.iter_mut().find(|(known, _)| *known == note) {
                 Some((_, names)) => names.push(name),
                 None => notes.push((note, vec![name])),
             }
@@ -113,7 +113,7 @@ impl<'a> Band<'a> {
         let stokes = maps.stokes_in.clone();
         let (grid, values) = match (&input.source, file) {
             (Source::Arrays(arrays), _) => {
-                (arrays.grid(options)?, borrow(arrays, &stokes, band, options)?)
+                (arrays.grid(options.ordering)?, borrow(arrays, &stokes, band, options)?)
             }
             (Source::File(path), file) => {
                 let file = file.cloned().map_or_else(|| MapFile::open(path), Ok)?;
@@ -198,7 +198,7 @@ fn borrow<'a>(
     let unit = arrays.unit.or(options.unit);
     let unit = unit.ok_or_else(|| Error::invalid("has no unit; give one, such as mK_CMB"))?;
     Ok(Values::Borrowed {
-        planes: stokes.iter().map(|&stokes| arrays.plane(stokes)).collect::<Result<_>>()?,
+        planes: stokes.iter().map(|&stokes| arrays.plane(stokes)).collect::<Result<_, _>>()?,
         weights: arrays.weights.clone(),
         factor: unit.in_uk_cmb(Some(band.ghz))?,
     })

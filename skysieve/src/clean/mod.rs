@@ -36,6 +36,7 @@ pub(crate) use self::patches::{Cut, PatchCleaner};
 use self::sample::Sample;
 pub use self::summary::Summary;
 use self::summary::Tally;
+pub(crate) use self::whole::ReadMap;
 use crate::card::{Geometry, PatchLayout, Separation};
 use crate::{Error, Model, Progress, Result, output};
 
@@ -175,7 +176,8 @@ impl<'a> Cleaner<'a> {
     ) -> Result<Summary> {
         output::check(path, &self.files)?;
         let header = self.provenance.clone().merged(&Summary::default().header());
-        let mut writer = MapWriter::create(path, self.grid(), &self.maps.stokes_out, &header)?;
+        let mut writer =
+            MapWriter::create(path, self.grid(), &self.maps.stokes_out, None, &header)?;
         let summary = self.run(network, &mut |block| Ok(writer.append(block)?), progress)?;
         writer.commit_with(&summary.header())?;
         Ok(summary)

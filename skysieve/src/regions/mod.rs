@@ -17,7 +17,7 @@ use sky::{Map, Ordering, Stokes, Unit};
 
 pub use self::labels::Labels;
 pub(crate) use self::report::rounded;
-use crate::clean::{BandMap, Input, Source};
+use crate::clean::{BandMap, Input, ReadMap, Source};
 use crate::plot::Figure;
 use crate::{Error, Progress, Result, output};
 

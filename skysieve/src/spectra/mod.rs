@@ -12,7 +12,7 @@ use sky::mask::Taper;
 use sky::spectra::{Bandpowers, Estimator, Pair, Settings, Theory};
 use sky::{Map, Ordering, Stokes, Unit};
 
-use crate::clean::{BandMap, Input, Source};
+use crate::clean::{BandMap, Input, ReadMap, Source};
 use crate::plot::{Figure, Plot};
 use crate::table::Table;
 use crate::{Error, Progress, Result, output};

@@ -34,7 +34,7 @@ pub fn template(
     }
     let opened = file.planes(&options)?;
     let mut note = |text: &str| notes.push(format!("{}: {text}", path.display()));
-    opened.notes().iter().for_each(|text| note(text));
+    opened.notes().iter().for_each(|text| note(&text.to_string()));
     let mut map = opened.to_map()?.into_ordering(Ordering::Ring)?;
     require_whole_sky(&map, path)?;
     let (nside, factor) = (map.nside(), ghz.map_or(1.0, |ghz| 1.0 / cmb_per_rj(ghz)) as f32);

@@ -1,0 +1,167 @@
+//! The zero levels of temperature maps, which a differential instrument does not measure.
+//!
+//! Only the differences between bands matter, and the CMB cancels in them. What is left is Galactic,
+//! and follows a plane-parallel slab, d = a + s·csc|b|, so the intercept a is the offset. This is
+//! how the WMAP team set the zero levels of its maps (Bennett et al. 2003).
+
+use std::collections::BTreeMap;
+
+use nalgebra::{DMatrix, DVector};
+
+use super::layer::Layer;
+use super::sample::{Sample, dot, level, median, quantile};
+use super::{Observation, ObservedBand, Split};
+use crate::{Frame, Grid, Nside, Result, Stokes};
+
+/// The fit takes the sky at the centres of this grid's pixels.
+const FIT_NSIDE: usize = 16;
+/// It leaves out |b| < 15°, and the tenth of the other points that it fits worst.
+const LEAST_SINE: f64 = 0.26;
+const KEPT: f64 = 0.9;
+/// Offsets under this share of the scatter about the fit are within its error. On the WMAP maps
+/// that is 1.8 µK in the V band.
+const NEGLIGIBLE: f64 = 0.35;
+
+impl<'a> Observation<'a> {
+    /// The offset of each band's T in µK, relative to the median band. All are zero if they are
+    /// within the fit's error, or if fewer than three bands have T.
+    pub fn zero_levels(&self) -> Result<Vec<f64>> {
+        self.fit_zero_levels(&self.layers)
+    }
+
+    /// The same with the zero levels taken off, in the whole survey and in each half.
+    pub fn levelled(mut self) -> Result<Self> {
+        let all = [&self.layers].into_iter().chain(self.halves.iter().flatten());
+        let levels = all.map(|layers| self.fit_zero_levels(layers)).collect::<Result<Vec<_>>>()?;
+        for (layer, level) in self.all_layers().flatten().zip(levels.concat()) {
+            *layer = layer.fresh();
+            layer.parts.iter_mut().for_each(|part| part.zero_level += level as f32);
+        }
+        Ok(self)
+    }
+
+    fn fit_zero_levels(&self, layers: &[Layer<'a>]) -> Result<Vec<f64>> {
+        let mut levels = vec![0.0; self.bands.len()];
+        let ghz = |band: usize| self.bands[band].ghz.unwrap_or(0.0);
+        let mut bands: Vec<_> = (0..levels.len()).collect();
+        bands.retain(|&band| self.bands[band].stokes.contains(&Stokes::T));
+        if bands.len() < 3 {
+            return Ok(levels);
+        }
+        // The reference is the band with the least Galactic emission; the tracer has the most.
+        let remoteness = |band: usize| libm::log(ghz(band).max(0.1) / 70.0).abs();
+        bands.sort_by(|&a, &b| remoteness(b).total_cmp(&remoteness(a)));
+
+        let centres = Grid::ring(Nside::new(FIT_NSIDE.min(self.grid.nside().get()))?);
+        let pole = self.grid.frame().rotation_to(Frame::Galactic)[2];
+        // Each centre lies on a corner of finer pixels, and a small step settles on which side.
+        let pixel = |at: usize| {
+            let (theta, phi) = centres.angles(at);
+            self.grid.pixel_at(theta + 1e-6, phi + 1e-7)
+        };
+        let sine = |pixel: usize| dot(pole, self.grid.vector(pixel)).abs();
+        let mut pixels: Vec<_> = (0..centres.pixels()).map(pixel).collect();
+        pixels.retain(|&at| sine(at) > LEAST_SINE && self.cut.as_ref().is_none_or(|cut| !cut[at]));
+        let read =
+            |&band: &usize| Ok(layers[band].gather(&[Stokes::T], self.grid, &pixels)?.remove(0));
+        let mut values = bands.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let reference = values.pop().unwrap_or_default();
+        let point = |at: usize| {
+            let differences =
+                values.iter().map(|band| f64::from(band[at]) - f64::from(reference[at]));
+            Point {
+                cosecant: 1.0 / sine(pixels[at]),
+                excess: DVector::from_iterator(values.len(), differences),
+            }
+        };
+        let points = (0..pixels.len()).map(point).filter(|point| !point.excess.sum().is_nan());
+        if let Some(offsets) = fit(&points.collect::<Vec<_>>()) {
+            let mut sorted: Vec<_> = offsets.iter().copied().chain([0.0]).collect();
+            sorted.sort_by(f64::total_cmp);
+            for (band, offset) in bands.into_iter().zip(offsets.iter().chain(&[0.0])) {
+                levels[band] = offset - sorted[sorted.len() / 2];
+            }
+        }
+        Ok(levels)
+    }
+}
+
+/// One place on the sky.
+struct Point {
+    cosecant: f64,
+    /// Each band less the reference, the tracer first.
+    excess: DVector<f64>,
+}
+
+/// The offset of each band from the reference, unless they are negligible or cannot be fitted.
+fn fit(points: &[Point]) -> Option<DVector<f64>> {
+    let bands = points.first()?.excess.len();
+    let mut kept: Vec<&Point> = points.iter().collect();
+    let (mut offsets, mut scatter) = (DVector::zeros(bands), DMatrix::zeros(bands, bands));
+    for _ in 0..3 {
+        let mean = |term: &dyn Fn(&Point) -> DVector<f64>| {
+            kept.iter().map(|point| term(point)).sum::<DVector<f64>>() / kept.len() as f64
+        };
+        let centre = kept.iter().map(|point| point.cosecant).sum::<f64>() / kept.len() as f64;
+        let spread =
+            kept.iter().map(|p| (p.cosecant - centre).powi(2)).sum::<f64>() / kept.len() as f64;
+        // A footprint with a narrow range of latitudes cannot measure the slope.
+        let lever = if spread > 0.04 { 1.0 / spread } else { 0.0 };
+        let slopes = mean(&|point| &point.excess * (point.cosecant - centre)) * lever;
+        offsets = mean(&|point| &point.excess - &slopes * point.cosecant);
+        let residual = |point: &Point| &point.excess - &offsets - &slopes * point.cosecant;
+        scatter.fill(0.0);
+        for residual in kept.iter().map(|point| residual(point)) {
+            scatter.ger(1.0 / kept.len() as f64, &residual, &residual, 1.0);
+        }
+        // Maps without noise would leave it singular.
+        scatter.set_diagonal(&scatter.diagonal().map(|variance| variance * (1.0 + 1e-6) + 1e-6));
+        let root = scatter.clone().cholesky()?;
+        let misfit = |point: &Point| {
+            let residual = residual(point);
+            residual.dot(&root.solve(&residual)) as f32
+        };
+        let misfits: Vec<_> = points.iter().map(misfit).collect();
+        let most = quantile(misfits.iter().copied(), KEPT)?;
+        kept = points.iter().zip(misfits).filter(|&(_, m)| m <= most).map(|(p, _)| p).collect();
+    }
+    // Emission is never negative. Where the slab has no slope to measure, this sets the zero.
+    let noise = scatter.symmetric_eigenvalues().min().max(0.0).sqrt();
+    let faintest =
+        quantile(points.iter().map(|point| (point.excess[0] - offsets[0]) as f32), 0.02)?;
+    offsets += scatter.column(0) / scatter[(0, 0)] * (f64::from(faintest) + 4.0 * noise).min(0.0);
+    let distance = offsets.dot(&scatter.cholesky()?.solve(&offsets)).sqrt();
+    (distance > NEGLIGIBLE).then_some(offsets)
+}
+
+/// Brings the years, halves and assemblies of each band to their mean zero level. Added by weights
+/// that differ over the sky, their offsets would print the pattern of those weights on the map.
+pub fn align_parts(
+    bands: &[ObservedBand],
+    splits: &mut BTreeMap<Split, Vec<Layer<'_>>>,
+    grid: Grid,
+) -> Result<()> {
+    for band in (0..bands.len()).filter(|&band| bands[band].stokes.contains(&Stokes::T)) {
+        let mut parts: Vec<_> =
+            splits.values_mut().flat_map(|split| &mut split[band].parts).collect();
+        if parts.len() == 1 {
+            continue;
+        }
+        let pixels = Sample::pixels(grid);
+        let first = parts[0].gather(&[Stokes::T], grid, &pixels)?.remove(0);
+        let mut offsets = Vec::new();
+        for part in &parts {
+            let values = part.gather(&[Stokes::T], grid, &pixels)?.remove(0);
+            let mut excess: Vec<_> = values.iter().zip(&first).map(|(a, b)| a - b).collect();
+            excess.retain(|value| !value.is_nan());
+            let offset = median(excess.iter().copied()).unwrap_or(0.0);
+            excess.iter_mut().for_each(|value| *value -= offset);
+            // The median of n normal values errs by 1.86 median deviations over √n.
+            let error = 1.86 * level(&excess).unwrap_or(0.0) / (excess.len() as f64).sqrt();
+            offsets.push(if f64::from(offset.abs()) > 5.0 * error { offset } else { 0.0 });
+        }
+        let mean = offsets.iter().sum::<f32>() / offsets.len() as f32;
+        parts.iter_mut().zip(offsets).for_each(|(part, offset)| part.zero_level = offset - mean);
+    }
+    Ok(())
+}
