@@ -22,7 +22,7 @@ impl Activation<'_> {
 
     /// The tensor's value for an operator's result in `channel`, and whether the activation takes
     /// that result. `Linear` leaves a result that is out of range saturated.
-    #[inline(always)]
+    #[cfg_attr(vector, inline(always))]
     pub fn apply(self, result: i32, channel: usize) -> (i16, bool) {
         let value = saturate(result);
         match self {

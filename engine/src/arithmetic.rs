@@ -113,7 +113,8 @@ pub fn prelu(value: i16, slope: i16) -> i16 {
 }
 
 /// The cubic of the segment in which `value` lies, from `coefficients[power][segment]`.
-#[inline(always)]
+#[cfg_attr(vector, inline(always))]
+#[cfg_attr(not(vector), inline(never))]
 pub fn look_up(coefficients: Numbers<i16>, value: i16) -> i16 {
     let Some(table) = coefficients.bytes().as_chunks().0.first_chunk::<{ 4 * TABLE_SEGMENTS }>()
     else {
@@ -149,13 +150,18 @@ pub(crate) fn softmax_term(logit: f32, largest: f32) -> f32 {
 /// Turns the finite logits of one place, to base 2, into probabilities. They are every `step`th of
 /// `values`, from the first.
 pub fn softmax(values: &mut [f32], step: usize) {
-    let step = step.max(1);
-    let larger = |a: f32, b: f32| if b > a { b } else { a };
-    let largest = values.iter().step_by(step).copied().fold(f32::MIN, larger);
-    let mut sum = 0.0;
-    for value in values.iter_mut().step_by(step) {
+    fn each(values: &mut [f32], step: usize, mut visit: impl FnMut(&mut f32)) {
+        let mut index = 0;
+        while let Some(value) = values.get_mut(index) {
+            visit(value);
+            index += step.max(1);
+        }
+    }
+    let (mut largest, mut sum) = (f32::MIN, 0.0);
+    each(values, step, |&mut value| largest = if value > largest { value } else { largest });
+    each(values, step, |value| {
         *value = softmax_term(*value, largest);
         sum += *value;
-    }
-    values.iter_mut().step_by(step).for_each(|value| *value /= sum);
+    });
+    each(values, step, |value| *value /= sum);
 }

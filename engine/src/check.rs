@@ -5,7 +5,6 @@ use heapless::Vec;
 use crate::arithmetic::MAX_EXPONENT;
 use crate::format::{Layer, MAX_LAYERS, MAX_VALUES, Network, Passes, Shape, Version};
 use crate::overflow::Run;
-use crate::timestream::Schedule;
 use crate::{Fault, LoadError};
 
 /// The most `bits` that a coarse pass may ask of an output.
@@ -15,7 +14,7 @@ pub(crate) fn require(holds: bool, fault: Fault) -> Result<(), Fault> {
     if holds { Ok(()) } else { Err(fault) }
 }
 
-/// Checks everything, and fills in each layer's safe run.
+/// Checks all but a stream's schedule, and fills in each layer's safe run.
 pub(crate) fn network(
     network: &Network,
     per_pixel: bool,
@@ -23,8 +22,8 @@ pub(crate) fn network(
 ) -> Result<(), LoadError> {
     // In 64 bits, so that every later product of sizes fits a 32-bit processor's `usize`.
     let values = |shape: Shape| shape.pixels() as u64 * shape.paired_channels() as u64;
-    let tensors = (0..=network.layers.len()).map(|index| values(network.tensor(index)));
-    if tensors.sum::<u64>() > MAX_VALUES {
+    let layers = network.layers.iter().map(|layer| values(layer.shape));
+    if values(network.entry.tensor()) + layers.sum::<u64>() > MAX_VALUES {
         return Err(LoadError::TooLarge);
     }
     ends(network, per_pixel).map_err(LoadError::Ends)?;
@@ -32,9 +31,6 @@ pub(crate) fn network(
     for (index, each) in network.layers.iter().enumerate() {
         let run = layer(network, index, each).map_err(|fault| LoadError::Layer(index, fault))?;
         runs.push(run).map_err(|_| LoadError::Malformed)?;
-    }
-    if !network.extra.is_empty() {
-        Schedule::new(network)?;
     }
     Ok(())
 }

@@ -38,7 +38,7 @@ impl Entry<'_> {
     }
 
     /// An input of `channel` after the model's clip, which leaves missing values as they are.
-    #[inline(always)]
+    #[cfg_attr(vector, inline(always))]
     pub fn clipped(&self, channel: usize, input: f32) -> f32 {
         if self.clip.is_empty() || !input.is_finite() || input == UNSEEN {
             return input;
@@ -47,6 +47,15 @@ impl Entry<'_> {
             (low, _) if input < low => low,
             (_, high) if input > high => high,
             _ => input,
+        }
+    }
+
+    /// The least and the largest input of `channel` that its clip lets pass.
+    #[cfg(vector)]
+    pub(crate) fn bounds(&self, channel: usize) -> [f32; 2] {
+        match self.clip.is_empty() {
+            true => [f32::MIN, f32::MAX],
+            false => [self.clip.at(2 * channel), self.clip.at(2 * channel + 1)],
         }
     }
 

@@ -52,6 +52,7 @@ impl Taps {
 
 impl Window {
     /// Rows, then columns.
+    #[cfg_attr(not(vector), inline(never))]
     pub(crate) fn axes(&self, transposed: bool) -> [Axis; 2] {
         let axis = |kernel: u16, stride: u16, pad: u16, dilation: u16| Axis {
             kernel: kernel.into(),
@@ -125,7 +126,8 @@ impl Axis {
     }
 
     /// The positions within a source of this `size` that reach `output`.
-    #[inline]
+    #[cfg_attr(vector, inline)]
+    #[cfg_attr(not(vector), inline(never))]
     pub fn sources(self, output: usize, size: u16) -> Range<usize> {
         clip(self.reach(output), size)
     }

@@ -19,10 +19,11 @@ pub(crate) fn reaches(
 
 /// Marks each place of one `row` of a layer that reads a withheld one, and says whether there was
 /// none. Rows are `[column][paired channel]`, and `source(n, y)` is row `y` of source number `n`.
+#[inline(never)]
 pub(crate) fn spread<'a>(
     site: &Site,
     row: usize,
-    source: impl Fn(usize, usize) -> &'a [i16],
+    source: &dyn Fn(usize, usize) -> &'a [i16],
     output: &mut [i16],
 ) -> bool {
     let (op, shape, mut clear) = (&site.layer.op, site.layer.shape, true);
@@ -40,7 +41,10 @@ pub(crate) fn spread<'a>(
                 }
             };
             // Marks are mostly few, so a sliding window is followed from them to its outputs.
-            if let Some((window, transposed)) = op.window().filter(|_| shape.width > 1) {
+            // Beside a small processor's sums, the other way is quick enough.
+            if let Some((window, transposed)) =
+                op.window().filter(|_| cfg!(vector) && shape.width > 1)
+            {
                 let axis = window.axes(transposed)[ACROSS];
                 for x in (0..size.width.into()).filter(|&x| marked(x)) {
                     axis.outputs(x, shape.width).for_each(&mut mark);

@@ -4,6 +4,7 @@ use heapless::Vec;
 
 use crate::format::{Layer, MAX_LAYERS, Network, Shape};
 use crate::overflow::Run;
+use crate::timestream::Schedule;
 use crate::{LoadError, check};
 
 /// A checked network that borrows its weights.
@@ -15,6 +16,8 @@ pub struct Model<'a> {
     network: Network<'a>,
     runs: Vec<Run, MAX_LAYERS>,
     per_pixel: bool,
+    /// Only a stream's means anything.
+    schedule: Schedule,
 }
 
 /// Room for a [`Model`], which is loaded in place. Each move of a model copies its table of layers,
@@ -25,19 +28,27 @@ pub struct ModelSlot<'a>(Model<'a>);
 impl Default for ModelSlot<'_> {
     #[inline(always)]
     fn default() -> Self {
-        Self(Model { network: Network::default(), runs: Vec::new(), per_pixel: false })
+        Self(Model {
+            network: Network::default(),
+            runs: Vec::new(),
+            per_pixel: false,
+            schedule: Schedule::EMPTY,
+        })
     }
 }
 
 impl<'a> ModelSlot<'a> {
     /// As [`Model::load`]. It replaces any model that was here.
     pub fn load(&mut self, file: &'a [u8]) -> Result<&Model<'a>, LoadError> {
-        let Model { network, runs, per_pixel } = &mut self.0;
+        let Model { network, runs, per_pixel, schedule } = &mut self.0;
         network.read(file)?;
         let dense = |layer: &Layer| layer.shape.pixels() == 1 && layer.op.is_dense();
         let one_place = network.entry.shape.pixels() == 1 && network.extra.is_empty();
         *per_pixel = one_place && network.layers.iter().all(dense);
         check::network(network, *per_pixel, runs)?;
+        if !network.extra.is_empty() {
+            schedule.plan(network)?;
+        }
         Ok(&self.0)
     }
 }
@@ -76,6 +87,10 @@ impl<'a> Model<'a> {
         !self.network.extra.is_empty()
     }
 
+    pub(crate) fn schedule(&self) -> Option<&Schedule> {
+        self.is_stream().then_some(&self.schedule)
+    }
+
     /// How far the sums of a convolution or dense layer can go in 32 bits.
     pub fn run_of(&self, layer: usize) -> Run {
         self.runs.get(layer).copied().unwrap_or(Run::Whole)
@@ -84,6 +99,7 @@ impl<'a> Model<'a> {
 
 impl Network<'_> {
     /// The shape of a tensor: number 0 is the entry's, and number `i + 1` layer `i`'s.
+    #[cfg_attr(not(vector), inline(never))]
     pub fn tensor(&self, index: usize) -> Shape {
         self.layers.get(index.wrapping_sub(1)).map_or(self.entry.tensor(), |layer| layer.shape)
     }

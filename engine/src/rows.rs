@@ -19,41 +19,28 @@ pub(crate) fn results<'a>(
     source: impl Fn(usize, usize) -> &'a [i16],
     output: &mut [i16],
 ) {
-    let (shape, size) = (site.layer.shape, site.sources[0]);
+    let shape = site.layer.shape;
     let (pitch, width) = (shape.paired_channels(), shape.width.into());
     let job = Row { site, row, pitch, width };
-    let read = |number: usize| source(number, site.rows_read(number, row).start);
+    let read =
+        |number: usize| site.rows_read(number, row).next().map_or(&[][..], |y| source(number, y));
+    let first = |y: usize| source(0, y);
     match &site.layer.op {
         Op::Conv(_) => {}
         Op::Add { weights, shift } => job.add([read(0), read(1)], *weights, *shift, output),
         Op::Multiply { shift } => job.multiply([read(0), read(1)], *shift, output),
-        Op::Identity => copy(read(0), output),
-        Op::Depthwise(filter) => job.depthwise(filter, exponent, |y| source(0, y), output),
-        Op::MaxPool(window) => job.max_pool(window, |y| source(0, y), output),
-        Op::AveragePool { window, gain } => job.average(window, *gain, |y| source(0, y), output),
-        Op::Upsample([_, across]) => {
-            let (from, across) = (read(0), usize::from(*across));
-            for x in 0..across {
-                merge((from, pitch), (job.rest(output, x), across * pitch), pitch, |_, value| {
-                    value
-                });
-            }
-        }
+        Op::Depthwise(filter) => job.depthwise(filter, exponent, first, output),
+        Op::MaxPool(window) => job.pool(window, None, first, output),
+        Op::AveragePool { window, gain } => job.pool(window, Some(*gain), first, output),
+        Op::Upsample([_, across]) => job.blocks(read(0), *across, 0, 0, output),
         Op::DepthToSpace([down, across]) => {
-            let (from, across) = (read(0), usize::from(*across).max(1));
-            let (first, channels) =
-                (row % usize::from(*down).max(1) * across, shape.channels.into());
-            for column in 0..width {
-                let start = column / across * size.paired_channels();
-                let share = part(from, start + (first + column % across) * channels, channels);
-                copy(share, job.rest(output, column));
-            }
+            let share = usize::from(shape.channels);
+            let start = row % usize::from(*down).max(1) * usize::from(*across) * share;
+            job.blocks(read(0), *across, start, share, output);
         }
-        Op::Pad { before, border } => {
-            let from = if site.rows_read(0, row).is_empty() { &[] } else { read(0) };
-            job.pad(from, before[ACROSS].into(), *border, output);
-        }
-        Op::Resize { grids, linear } => job.resize(grids, *linear, |y| source(0, y), output),
+        Op::Identity => job.pad(read(0), 0, Border::Zero, output),
+        Op::Pad { before, border } => job.pad(read(0), before[ACROSS].into(), *border, output),
+        Op::Resize { grids, linear } => job.resize(grids, *linear, first, output),
     }
 }
 
@@ -124,7 +111,8 @@ impl Row<'_> {
         part(row, column * self.pitch, self.pitch)
     }
 
-    #[inline(always)]
+    #[cfg_attr(vector, inline(always))]
+    #[cfg_attr(not(vector), inline(never))]
     fn add(&self, [a, b]: [&[i16]; 2], weights: Numbers<i16>, shift: u8, output: &mut [i16]) {
         let weights = weights.bytes().as_chunks::<4>().0;
         for column in 0..self.width {
@@ -137,7 +125,8 @@ impl Row<'_> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(vector, inline(always))]
+    #[cfg_attr(not(vector), inline(never))]
     fn multiply(&self, [a, b]: [&[i16]; 2], shift: u8, output: &mut [i16]) {
         let second = self.site.sources[1];
         let step = if second.width == 1 { 0 } else { second.paired_channels() };
@@ -151,7 +140,8 @@ impl Row<'_> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(vector, inline(always))]
+    #[cfg_attr(not(vector), inline(never))]
     fn depthwise<'b>(
         &self,
         filter: &Depthwise,
@@ -186,32 +176,13 @@ impl Row<'_> {
         }
     }
 
-    #[inline(always)]
-    fn max_pool<'b>(
+    /// The mean of each window times `2^gain`, or without a gain its largest value.
+    #[cfg_attr(vector, inline(always))]
+    #[cfg_attr(not(vector), inline(never))]
+    fn pool<'b>(
         &self,
         window: &Window,
-        source: impl Fn(usize) -> &'b [i16],
-        output: &mut [i16],
-    ) {
-        let ([down, across], pitch) = (window.axes(false), self.pitch);
-        output.fill(i16::MIN);
-        for y in down.sources(self.row, self.site.sources[0].height) {
-            for x in across.reach(0) {
-                // The first column whose tap lies in the source, and where.
-                let stride = across.stride.max(1) as usize;
-                let column = (x.min(0).unsigned_abs() as usize).div_ceil(stride);
-                let x = (x + (column * stride) as i32) as usize;
-                let from = source(y).get(x * pitch..).unwrap_or_default();
-                merge((from, stride * pitch), (self.rest(output, column), pitch), pitch, i16::max);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn average<'b>(
-        &self,
-        window: &Window,
-        gain: u8,
+        gain: Option<u8>,
         source: impl Fn(usize) -> &'b [i16],
         output: &mut [i16],
     ) {
@@ -219,27 +190,43 @@ impl Row<'_> {
         let rows = down.sources(self.row, size.height);
         for column in 0..self.width {
             let columns = across.sources(column, size.width);
-            for first in (0..self.pitch).step_by(SUMS) {
-                let (mut totals, count) = ([0i64; SUMS], SUMS.min(self.pitch - first));
+            let slots = self.rest(output, column);
+            for (first, slots) in (0..self.pitch).step_by(SUMS).zip(slots.chunks_mut(SUMS)) {
+                let (mut sums, mut peaks) = ([0i64; SUMS], [i16::MIN; SUMS]);
+                let count = SUMS.min(self.pitch - first);
                 for values in rows.clone().map(&source) {
-                    // A row has under 2¹⁶ values, so its sum fits 32 bits.
-                    let mut sums = [0i32; SUMS];
                     for x in columns.clone() {
                         let values = part(values, x * self.pitch + first, count);
-                        sums.iter_mut().zip(values).for_each(|(sum, &v)| *sum += i32::from(v));
+                        for ((sum, peak), &value) in sums.iter_mut().zip(&mut peaks).zip(values) {
+                            (*sum, *peak) = (*sum + i64::from(value), value.max(*peak));
+                        }
                     }
-                    totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += i64::from(sum));
                 }
-                let slots = self.rest(output, column).iter_mut().skip(first).take(count);
-                for (slot, total) in slots.zip(totals) {
-                    *slot = saturate(average(total, rows.len() * columns.len(), gain));
+                for ((slot, &sum), &peak) in slots.iter_mut().zip(&sums).zip(&peaks) {
+                    let mean = |gain| saturate(average(sum, rows.len() * columns.len(), gain));
+                    *slot = gain.map_or(peak, mean);
                 }
             }
         }
     }
 
+    /// Makes `across` places from each of the source's. Their channels start at its `first`, and
+    /// then each a `share` further on.
+    #[cfg_attr(vector, inline(always))]
+    #[cfg_attr(not(vector), inline(never))]
+    fn blocks(&self, from: &[i16], across: u16, first: usize, share: usize, output: &mut [i16]) {
+        let (pitch, channels) =
+            (self.site.sources[0].paired_channels(), self.site.layer.shape.channels);
+        let across = usize::from(across).max(1);
+        for column in 0..self.width {
+            let start = column / across * pitch + first + column % across * share;
+            copy(part(from, start, channels.into()), self.rest(output, column));
+        }
+    }
+
     /// An empty row `from` stands for one of zeros.
-    #[inline(always)]
+    #[cfg_attr(vector, inline(always))]
+    #[cfg_attr(not(vector), inline(never))]
     fn pad(&self, from: &[i16], before: i32, border: Border, output: &mut [i16]) {
         let (size, mut column) = (self.site.sources[0].width, 0);
         while column < self.width {
@@ -255,7 +242,8 @@ impl Row<'_> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(vector, inline(always))]
+    #[cfg_attr(not(vector), inline(never))]
     fn resize<'b>(
         &self,
         grids: &[Grid; 2],
@@ -292,46 +280,12 @@ fn narrow(sum: i32, shift: u8) -> i16 {
     saturate((sum + half(shift)).wrapping_shr(shift.into()))
 }
 
-/// Merges pixels of `pitch` values into others; each side comes with its step between pixels.
-/// Pieces of a fixed width become single instructions, and `rule` must bear their overlap.
-#[inline(always)]
-fn merge(
-    from: (&[i16], usize),
-    to: (&mut [i16], usize),
-    pitch: usize,
-    rule: impl Fn(i16, i16) -> i16,
-) {
-    #[inline(always)]
-    fn pieces<const N: usize>(
-        (from, from_step): (&[i16], usize),
-        (to, to_step): (&mut [i16], usize),
-        pitch: usize,
-        rule: impl Fn(i16, i16) -> i16,
-    ) {
-        for piece in 0..pitch.div_ceil(N) {
-            let first = (piece * N).min(pitch.saturating_sub(N));
-            let (mut here, mut there) = (first, first);
-            while let Some(from) = from.get(here..).and_then(<[_]>::first_chunk::<N>).copied()
-                && let Some(to) = to.get_mut(there..).and_then(<[_]>::first_chunk_mut::<N>)
-            {
-                let mut merged = *to;
-                for lane in 0..N {
-                    merged[lane] = rule(merged[lane], from[lane]);
-                }
-                *to = merged;
-                (here, there) = (here + from_step, there + to_step);
-            }
-        }
+/// Copies what both have room for.
+#[cfg_attr(vector, inline(always))]
+#[cfg_attr(not(vector), inline(never))]
+pub(crate) fn copy<T: Copy>(from: &[T], to: &mut [T]) {
+    let length = from.len().min(to.len());
+    if let (Some(from), Some(to)) = (from.get(..length), to.get_mut(..length)) {
+        to.copy_from_slice(from);
     }
-    match pitch {
-        32.. if cfg!(vector) => pieces::<32>(from, to, pitch, rule),
-        8.. if cfg!(vector) => pieces::<8>(from, to, pitch, rule),
-        _ => pieces::<2>(from, to, pitch, rule),
-    }
-}
-
-/// `copy_from_slice` without its panic.
-#[inline(always)]
-fn copy(from: &[i16], to: &mut [i16]) {
-    to.iter_mut().zip(from).for_each(|(to, &from)| *to = from);
 }

@@ -38,7 +38,7 @@ impl<'a> Engine<'a> {
     #[cfg_attr(not(vector), allow(unused_variables))]
     pub fn packed_bytes(model: &Model, kernel: Kernel) -> usize {
         #[cfg(vector)]
-        if let Some(processor) = Processor::detect(kernel).filter(|_| Vector::runs(model)) {
+        if let Some(processor) = Processor::detect(kernel) {
             return Vector::packed_bytes(model, processor);
         }
         0
@@ -50,14 +50,6 @@ impl<'a> Engine<'a> {
         if packed.len() < needed {
             return Err(RunError::Packed { needed });
         }
-        let runs = match kernel {
-            Kernel::Reference | Kernel::Portable => true,
-            #[cfg(vector)]
-            _ => Vector::runs(&model) || !kernel.is_available(),
-            #[cfg(not(vector))]
-            _ => true,
-        };
-        let kernel = if runs { kernel } else { Kernel::Reference };
         let prepared = match kernel {
             Kernel::Reference => {
                 Prepared::Reference(Reference::new(model.network()), Default::default())

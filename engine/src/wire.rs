@@ -4,7 +4,7 @@
 //! the layer table on the stack, and is too large for firmware.
 
 use heapless::Vec;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::LoadError;
 use crate::format::*;
@@ -65,13 +65,13 @@ impl<'a> Network<'a> {
             other => return Err(LoadError::Version(other)),
         };
         let mut reader = Reader { rest, version, sound: true };
-        (self.version, self.card, self.entry) = (version, reader.take(), reader.entry());
+        (self.version, self.card, self.entry) = (version, reader.text(), reader.entry());
         self.layers.clear();
-        for _ in 0..reader.take::<u16>() {
+        for _ in 0..reader.unsigned::<u16>() {
             self.layers.push(reader.layer()).map_err(|_| LoadError::Malformed)?;
         }
         self.exit = reader.exit();
-        self.self_test = SelfTest { pixels: reader.array(), digest: reader.take() };
+        self.self_test = SelfTest { pixels: reader.array(), digest: reader.varint() };
         self.extra = reader.added(Reader::array).unwrap_or_default();
         if reader.sound && reader.rest.is_empty() { Ok(()) } else { Err(LoadError::Malformed) }
     }
@@ -85,13 +85,48 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    /// Every integer but a byte is a varint, so one decoder serves them all.
     #[inline(never)]
-    fn take<T: Deserialize<'a> + Default>(&mut self) -> T {
+    fn varint(&mut self) -> u64 {
         let taken = postcard::take_from_bytes(self.rest);
         self.sound &= taken.is_ok();
         let value;
         (value, self.rest) = taken.unwrap_or_default();
         value
+    }
+
+    #[inline(never)]
+    fn unsigned<T: TryFrom<u64> + Default>(&mut self) -> T {
+        self.varint().try_into().unwrap_or_else(|_| self.refuse(T::default()))
+    }
+
+    #[inline(never)]
+    fn signed<T: TryFrom<i32> + Default>(&mut self) -> T {
+        let zigzag: u32 = self.unsigned();
+        let value = (zigzag >> 1) as i32 ^ -((zigzag & 1) as i32);
+        value.try_into().unwrap_or_else(|_| self.refuse(T::default()))
+    }
+
+    #[inline(never)]
+    fn byte(&mut self) -> u8 {
+        self.rest.split_off_first().copied().unwrap_or_else(|| self.refuse(0))
+    }
+
+    #[inline(never)]
+    fn flag(&mut self) -> bool {
+        self.choice([false, true])
+    }
+
+    /// A length, and that many bytes, which hold whole numbers of this `size`.
+    #[inline(never)]
+    fn bytes(&mut self, size: usize) -> &'a [u8] {
+        let length = self.unsigned::<u32>() as usize;
+        self.sound &= length.is_multiple_of(size);
+        self.rest.split_off(..length).unwrap_or_else(|| self.refuse(&[]))
+    }
+
+    fn text(&mut self) -> &'a str {
+        str::from_utf8(self.bytes(1)).unwrap_or_else(|_| self.refuse(""))
     }
 
     /// A field that version 1 lacks.
@@ -105,22 +140,22 @@ impl<'a> Reader<'a> {
     }
 
     fn choice<T: Copy, const N: usize>(&mut self, variants: [T; N]) -> T {
-        let chosen = variants.get(self.take::<u32>() as usize).copied();
+        let chosen = variants.get(usize::from(self.byte())).copied();
         chosen.unwrap_or_else(|| self.refuse(variants[0]))
     }
 
     fn array<T: Number>(&mut self) -> Numbers<'a, T> {
-        let bytes: &[u8] = self.take();
-        self.sound &= bytes.len().is_multiple_of(size_of::<T>());
-        Numbers::new(bytes)
+        Numbers::new(self.bytes(size_of::<T>()))
     }
 
+    #[inline(never)]
     fn pair(&mut self) -> [u16; 2] {
-        [self.take(), self.take()]
+        [self.unsigned(), self.unsigned()]
     }
 
+    #[inline(never)]
     fn shape(&mut self) -> Shape {
-        Shape { height: self.take(), width: self.take(), channels: self.take() }
+        Shape { height: self.unsigned(), width: self.unsigned(), channels: self.unsigned() }
     }
 
     #[inline(never)]
@@ -130,19 +165,19 @@ impl<'a> Reader<'a> {
     }
 
     fn grid(&mut self) -> Grid {
-        Grid { step: self.take(), start: self.take(), divisor: self.take() }
+        Grid { step: self.unsigned(), start: self.signed(), divisor: self.unsigned() }
     }
 
     fn passes(&mut self) -> Passes {
-        Passes { first: self.take(), trusted: self.take(), bits: self.take() }
+        Passes { first: self.byte(), trusted: self.byte(), bits: self.byte() }
     }
 
     fn entry(&mut self) -> Entry<'a> {
         Entry {
             shape: self.shape(),
             layout: self.choice(LAYOUTS),
-            mix: self.take(),
-            exponent: self.take(),
+            mix: self.flag(),
+            exponent: self.flag(),
             scale: self.array(),
             offset: self.array(),
             clip: self.added(Self::array).unwrap_or_default(),
@@ -156,29 +191,29 @@ impl<'a> Reader<'a> {
             scale: self.array(),
             offset: self.array(),
             bypass: self.array(),
-            softmax: self.added(Self::take).unwrap_or_default(),
+            softmax: self.added(Self::flag).unwrap_or_default(),
         }
     }
 
     fn layer(&mut self) -> Layer<'a> {
         let mut sources = Vec::new();
-        for _ in 0..self.take::<u16>() {
-            self.sound &= sources.push(self.take()).is_ok();
+        for _ in 0..self.unsigned::<u16>() {
+            self.sound &= sources.push(self.unsigned()).is_ok();
         }
         Layer { sources, shape: self.shape(), op: self.op(), activation: self.activation() }
     }
 
     fn op(&mut self) -> Op<'a> {
-        match self.take::<u32>() {
+        match self.byte() {
             0 => Op::Conv(Conv {
                 window: self.window(),
-                transposed: self.take(),
+                transposed: self.flag(),
                 weights: self.array(),
                 bias: self.array(),
-                shift: self.take(),
-                groups: self.added(Self::take).unwrap_or(1),
+                shift: self.byte(),
+                groups: self.added(Self::unsigned).unwrap_or(1),
             }),
-            1 => Op::Add { weights: self.array(), shift: self.take() },
+            1 => Op::Add { weights: self.array(), shift: self.byte() },
             2 => Op::Identity,
             3 => Op::MaxPool(self.window()),
             4 => Op::Upsample(self.pair()),
@@ -187,28 +222,28 @@ impl<'a> Reader<'a> {
                 window: self.window(),
                 weights: self.array(),
                 bias: self.array(),
-                shift: self.take(),
+                shift: self.byte(),
             }),
-            6 => Op::Multiply { shift: self.take() },
-            7 => Op::AveragePool { window: self.window(), gain: self.take() },
+            6 => Op::Multiply { shift: self.byte() },
+            7 => Op::AveragePool { window: self.window(), gain: self.byte() },
             8 => Op::DepthToSpace(self.pair()),
-            9 => Op::Pad { before: [self.take(), self.take()], border: self.choice(BORDERS) },
-            10 => Op::Resize { grids: [self.grid(), self.grid()], linear: self.take() },
+            9 => Op::Pad { before: [self.signed(), self.signed()], border: self.choice(BORDERS) },
+            10 => Op::Resize { grids: [self.grid(), self.grid()], linear: self.flag() },
             _ => self.refuse(Op::Identity),
         }
     }
 
     fn activation(&mut self) -> Activation<'a> {
-        match self.take::<u32>() {
+        match self.byte() {
             0 => Activation::Linear,
-            1 => Activation::LeakyRelu(self.take()),
+            1 => Activation::LeakyRelu(self.signed()),
             2 => Activation::Tanh,
             _ if self.version == Version::One => self.refuse(Activation::Linear),
             3 => Activation::Prelu(self.array()),
-            4 => Activation::Clip { low: self.take(), high: self.take() },
+            4 => Activation::Clip { low: self.signed(), high: self.signed() },
             5 => Activation::Table(Table {
                 coefficients: self.array(),
-                saturate: [self.take(), self.take()],
+                saturate: [self.flag(), self.flag()],
             }),
             _ => self.refuse(Activation::Linear),
         }

@@ -1,9 +1,11 @@
 //! Networks along time, on signals of any length. Kernels supply the arithmetic of a [`Piece`];
 //! the state, the strides, both ends and the withheld places are handled here, once.
 //!
-//! Nothing here can panic: every slice is taken with `get`, whose `None` the plan rules out.
+//! Nothing that a board runs can panic: every slice is taken with `get`, whose `None` the plan rules out.
 
 mod piece;
+#[cfg(vector)]
+mod quick;
 mod round;
 mod schedule;
 mod series;
@@ -12,7 +14,7 @@ pub(crate) mod wide;
 use core::fmt;
 
 pub(crate) use piece::{Piece, Steps};
-use round::{Memory, Round};
+use round::{Memory, Round, Watch};
 pub(crate) use schedule::Schedule;
 use schedule::{Counts, MAX_STEPS, at, growths, lengths, settled};
 pub use series::{Samples, Series};
@@ -76,7 +78,7 @@ pub struct Flow {
 pub struct Timestream<'a> {
     model: &'a Model<'a>,
     steps: &'a dyn Steps,
-    schedule: Schedule,
+    schedule: &'a Schedule,
     /// The most inputs in one round.
     block: i32,
     /// The pairs that hold the unrounded entry values; none unless a layer reads them.
@@ -109,8 +111,7 @@ impl<'a> Timestream<'a> {
         block: usize,
     ) -> Result<Self, RunError> {
         let network = model.network();
-        let schedule = Schedule::new(network).ok().filter(|_| model.is_stream());
-        let schedule = schedule.ok_or(RunError::NotAStream)?;
+        let schedule = model.schedule().ok_or(RunError::NotAStream)?;
         let (mut block, mut gains) =
             (block.clamp(1, MAX_STEPS as usize) as i32, [0; MAX_LAYERS + 1]);
         while growths(network, block, &mut gains) > MAX_STEPS && block > 1 {
@@ -206,13 +207,38 @@ impl<'a> Timestream<'a> {
     }
 
     /// [`feed`](Self::feed) for arrays of any order, or without `input` [`finish`](Self::finish).
-    #[inline(never)]
     pub fn advance(
+        &self,
+        state: &mut [u8],
+        input: Option<Series<Samples>>,
+        output: Series<&mut [f32]>,
+        arena: &mut [u8],
+    ) -> Result<Flow, RunError> {
+        self.rounds(state, input, output, arena, None)
+    }
+
+    /// Like [`advance`](Self::advance), showing `watch` each tensor's number and its new steps, as
+    /// `[step][paired channel]`. Channel 0 of a withheld step holds
+    /// [`MARK`](crate::arithmetic::MARK).
+    pub fn trace(
+        &self,
+        state: &mut [u8],
+        input: Option<Series<Samples>>,
+        output: Series<&mut [f32]>,
+        arena: &mut [u8],
+        watch: &mut dyn FnMut(usize, &[i16]),
+    ) -> Result<Flow, RunError> {
+        self.rounds(state, input, output, arena, Some(watch))
+    }
+
+    #[inline(never)]
+    fn rounds(
         &self,
         state: &mut [u8],
         input: Option<Series<Samples>>,
         mut output: Series<&mut [f32]>,
         arena: &mut [u8],
+        watch: Option<Watch>,
     ) -> Result<Flow, RunError> {
         let (network, unsound) =
             (self.model.network(), RunError::State { needed: self.state_bytes });
@@ -224,7 +250,7 @@ impl<'a> Timestream<'a> {
             return Err(RunError::Length);
         }
         let short = RunError::Arena { needed: self.arena_bytes() };
-        let mut memory = self.memory(state, arena).ok_or(short)?;
+        let mut memory = Memory { watch, ..self.memory(state, arena).ok_or(short)? };
 
         // Past the end of a signal the clock runs on, and each tensor stops at its length.
         let [mut before, mut after, mut limits]: [Counts; 3] = [[i32::MAX; MAX_LAYERS + 1]; 3];
@@ -346,12 +372,18 @@ impl<'a> Timestream<'a> {
         (tag == STARTED && sound && (length == OPEN || !asked)).then_some((clock, length))
     }
 
-    fn memory<'m>(&self, state: &'m mut [u8], arena: &'m mut [u8]) -> Option<Memory<'m>> {
+    fn memory<'m, 'w>(&self, state: &'m mut [u8], arena: &'m mut [u8]) -> Option<Memory<'m, 'w>> {
         let state = state.get_mut(HEADER..)?;
         let (marked, histories) = state.split_at_mut_checked(self.model.network().layers.len())?;
         let (scratch, buffers) =
             arena.get_mut(..self.arena_bytes())?.split_at_mut_checked(self.scratch_bytes)?;
-        Some(Memory { marked, histories, buffers: aligned(buffers, align_of::<Pair>()), scratch })
+        Some(Memory {
+            marked,
+            histories,
+            buffers: aligned(buffers, align_of::<Pair>()),
+            scratch,
+            watch: None,
+        })
     }
 }
 

@@ -73,6 +73,7 @@ impl<'a> Piece<'a> {
 
     /// Fills `output`, and says whether no place of it is withheld. `unrounded` holds the entry
     /// values of the withheld places, if the source is tensor 0.
+    #[inline(never)]
     pub(super) fn make(
         &self,
         steps: &dyn Steps,
@@ -85,7 +86,7 @@ impl<'a> Piece<'a> {
             steps.results(self, scratch, output);
             steps.activate(layer.activation, layer.shape, output)
         };
-        if !self.marked || marks::spread(site, 0, |source, _| self.source(source), output) {
+        if !self.marked || marks::spread(site, 0, &|source, _| self.source(source), output) {
             return clear;
         }
         clear = wide::takes(layer);
@@ -111,6 +112,7 @@ impl Op<'_> {
     /// Moves the origin of its columns to this `output`, and to this position of its `source`.
     ///
     /// Where an offset does not fit its field, the piece reads nothing but padding.
+    #[inline(never)]
     pub(super) fn move_origin(&mut self, output: i32, source: i32) {
         let moved = |pad: u16, by: i32| (i32::from(pad) + by).clamp(0, u16::MAX.into()) as u16;
         match self {

@@ -11,6 +11,10 @@ use super::series::{Samples, Series, enter, leave};
 use super::{Pair, Timestream};
 use crate::arithmetic::MARK;
 use crate::format::{MAX_LAYERS, MAX_SOURCES};
+use crate::rows::copy;
+
+/// Is shown a tensor's number and its new steps.
+pub(super) type Watch<'a> = &'a mut dyn FnMut(usize, &[i16]);
 
 /// The counts of every tensor before a round and after it.
 pub(super) struct Round<'a> {
@@ -20,21 +24,14 @@ pub(super) struct Round<'a> {
 }
 
 /// The memory of one call.
-pub(super) struct Memory<'a> {
+pub(super) struct Memory<'a, 'w> {
     /// For each tensor, whether its history has a withheld place.
     pub marked: &'a mut [u8],
     /// That of the unrounded entry values, and then each tensor's.
     pub histories: &'a mut [u8],
     pub buffers: &'a mut [Pair],
     pub scratch: &'a mut [u8],
-}
-
-/// Copies what both have room for.
-fn copy(from: &[u8], to: &mut [u8]) {
-    let length = from.len().min(to.len());
-    if let (Some(from), Some(to)) = (from.get(..length), to.get_mut(..length)) {
-        to.copy_from_slice(from);
-    }
+    pub watch: Option<Watch<'w>>,
 }
 
 /// Takes the next `history` from the state, and restores it at the start of `buffer`.
@@ -85,6 +82,9 @@ impl Round<'_> {
                         steps,
                     )?
             };
+            if let Some(watch) = &mut memory.watch {
+                watch(tensor, steps);
+            }
             if tensor == network.layers.len() {
                 return Some(leave(&network.exit, steps, output));
             }

@@ -36,6 +36,7 @@ impl Pace {
         Some(Self { timing, extra: network.extra.at(index) })
     }
 
+    #[cfg_attr(not(vector), inline(never))]
     fn scaled(self, steps: i32, offset: i32) -> i32 {
         let Timing { up, down, .. } = self.timing;
         ((steps * up + offset).max(0) / down.max(1)).min(2 * MAX_COUNT)
@@ -62,12 +63,14 @@ impl Pace {
     }
 
     /// The first source position that `output` or a later one reads; negative in the padding.
+    #[cfg_attr(not(vector), inline(never))]
     pub fn oldest(self, output: i32) -> i32 {
         let Timing { up, down, back, .. } = self.timing;
         output.saturating_mul(down).saturating_add(back).div_euclid(up.max(1))
     }
 
     /// The latest source steps that it would read again if the source ended now.
+    #[cfg_attr(not(vector), inline(never))]
     pub fn kept(self) -> i32 {
         match self.timing.ends {
             Ends::Exact | Ends::Nothing => 0,
@@ -78,10 +81,12 @@ impl Pace {
 }
 
 /// The count of a layer's shortest source.
+#[cfg_attr(not(vector), inline(never))]
 pub(super) fn shortest(layer: &Layer, counts: &Counts) -> i32 {
     layer.sources.iter().map(|&source| at(counts, source.into())).fold(i32::MAX, i32::min)
 }
 
+#[cfg_attr(not(vector), inline(never))]
 pub(super) fn at(counts: &Counts, tensor: usize) -> i32 {
     counts.get(tensor).copied().unwrap_or(0)
 }
@@ -109,6 +114,7 @@ pub(super) fn lengths(network: &Network, steps: i32, counts: &mut Counts) -> i32
 }
 
 /// The most steps that each tensor gains from this many inputs, and the largest of those.
+#[inline(never)]
 pub(super) fn growths(network: &Network, block: i32, counts: &mut Counts) -> i32 {
     let mut largest = block;
     counts[0] = block;
@@ -121,7 +127,7 @@ pub(super) fn growths(network: &Network, block: i32, counts: &mut Counts) -> i32
     largest
 }
 
-/// What a dry run of a stream's clock finds. Holding one proves that no count overflows.
+/// What a dry run of a stream's clock finds. A model's proves that no count overflows.
 #[derive(Clone, Debug)]
 pub(crate) struct Schedule {
     /// The latest steps of each tensor that a later round may read.
@@ -134,25 +140,26 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    /// Checks a network whose layers have passed their own checks.
+    pub const EMPTY: Self = Self { history: [0; MAX_LAYERS + 1], period: 0, steady: 0, latency: 0 };
+
+    /// Checks a network whose layers have passed their own checks, and becomes its schedule.
     #[inline(never)]
-    pub fn new(network: &Network) -> Result<Self, LoadError> {
+    pub fn plan(&mut self, network: &Network) -> Result<(), LoadError> {
         let refused = LoadError::Ends(Fault::Stream);
         if network.entry.exponent || network.entry.shape.height != 1 {
             return Err(refused);
         }
-        let (mut counts, history) = ([0; MAX_LAYERS + 1], [0; MAX_LAYERS + 1]);
+        let mut counts = [0; MAX_LAYERS + 1];
         counts[0] = 1;
         for (index, layer) in network.layers.iter().enumerate() {
             let checked = check_layer(network, index, layer);
             let joined = checked.and_then(|pace| extend_period(&mut counts, index, layer, pace));
             joined.map_err(|fault| LoadError::Layer(index, fault))?;
         }
-        let mut schedule = Self { history, period: counts[0], steady: MAX_CLOCK, latency: 0 };
+        *self = Self { period: counts[0], steady: MAX_CLOCK, ..Self::EMPTY };
         let fits = growths(network, 1, &mut counts) <= MAX_STEPS;
         require(fits, Fault::Stream).map_err(|_| refused)?;
-        schedule.rehearse(network, &mut counts).map_err(|_| refused)?;
-        Ok(schedule)
+        self.rehearse(network, &mut counts).map_err(|_| refused)
     }
 
     /// Runs the clock from the start through one steady period.
@@ -261,10 +268,6 @@ fn extend_period(rates: &mut Counts, index: usize, layer: &Layer, pace: Pace) ->
 }
 
 impl Model<'_> {
-    fn schedule(&self) -> Option<Schedule> {
-        Schedule::new(self.network()).ok().filter(|_| self.is_stream())
-    }
-
     /// By how many input steps a stream's outputs lag: once `n + latency` have come, the engine has
     /// given as many outputs as a stream of `n` has. It is 0 for a causal network, and for a model
     /// that is no stream.
@@ -280,7 +283,7 @@ impl Model<'_> {
     /// How far back a stream's outputs see: the output that lies at input step `t` depends on no
     /// input before `t − history`. Output `j` lies at `j` times the input steps for each output.
     pub fn history(&self) -> usize {
-        let Some(Schedule { steady, period, .. }) = self.schedule() else { return 0 };
+        let Some(&Schedule { steady, period, .. }) = self.schedule() else { return 0 };
         let (network, mut oldest) = (self.network(), [0; MAX_LAYERS + 1]);
         let gain =
             settled(network, steady + period, &mut oldest) - settled(network, steady, &mut oldest);
@@ -302,7 +305,7 @@ impl Model<'_> {
 
     /// The output steps of a whole stream of this many `input_steps`.
     pub fn output_steps(&self, input_steps: u64) -> u64 {
-        let Some(Schedule { steady, period, .. }) = self.schedule() else { return 0 };
+        let Some(&Schedule { steady, period, .. }) = self.schedule() else { return 0 };
         let length =
             |steps: u64| lengths(self.network(), steps as i32, &mut [0; MAX_LAYERS + 1]) as u64;
         let (steady, period) = (steady as u64, period as u64);

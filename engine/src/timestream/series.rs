@@ -73,16 +73,18 @@ impl<V> Series<V> {
         Self { values, steps, step_stride: 1, channel_stride: stride }
     }
 
-    /// Whether this many `values` hold all of its steps and `channels`.
+    /// Whether this many `values` hold all of its steps and `channels`, and no stride is zero.
     pub(super) fn fits(&self, values: usize, channels: u16) -> bool {
         let Some(last) = self.steps.checked_sub(1) else { return true };
         let across = usize::from(channels).saturating_sub(1).saturating_mul(self.channel_stride);
-        last.saturating_mul(self.step_stride).saturating_add(across) < values
+        let apart =
+            (self.step_stride > 0 || last == 0) && (self.channel_stride > 0 || channels == 1);
+        apart && last.saturating_mul(self.step_stride).saturating_add(across) < values
     }
 }
 
-/// Fills `tensor` from step `first` of the `input` on, and says whether no place is withheld. For
-/// each that is, `unrounded` gets the bits of its entry values, if it has room.
+/// Fills `tensor` from step `first` of the `input` on, and says whether no place is withheld. If it has
+/// room, `unrounded` gets the bits of the entry values.
 #[inline(never)]
 pub(super) fn enter(
     entry: &Entry,
@@ -90,33 +92,32 @@ pub(super) fn enter(
     tensor: &mut [i16],
     unrounded: &mut [u32],
 ) -> bool {
-    let (channels, pitch) = (entry.offset.len(), entry.shape.paired_channels().max(1));
-    let read = |step: usize, channel: usize| {
-        input.values.at((first + step) * input.step_stride + channel * input.channel_stride)
-    };
-    let mut clear = true;
-    for channel in 0..channels {
-        let scaling = entry.channel(channel);
-        for (step, slot) in tensor.iter_mut().skip(channel).step_by(pitch).enumerate() {
-            let value = round(scaling.apply(entry.clipped(channel, read(step, channel))));
-            *slot = if in_range(value) { value as i16 } else { MARK };
-            clear &= in_range(value);
-        }
-    }
-    if clear {
+    #[cfg(vector)]
+    if super::quick::enter(entry, (input, first), tensor) {
         return true;
     }
-    for (step, place) in tensor.chunks_mut(pitch).enumerate() {
-        if place.iter().take(channels).any(|&value| value == MARK) {
-            place.fill(MARK);
-            for (channel, bits) in
-                unrounded.iter_mut().skip(step * channels).take(channels).enumerate()
-            {
-                *bits = wide::entered(entry, channel, read(step, channel)).to_bits();
-            }
+    let (channels, pitch) = (entry.offset.len(), entry.shape.paired_channels());
+    let (mut clear, mut step) = (true, 0);
+    while let Some(place) = tensor.get_mut(step * pitch..step * pitch + channels) {
+        let (start, mut fits) = ((first + step) * input.step_stride, true);
+        for (channel, slot) in place.iter_mut().enumerate() {
+            let scaled = wide::entered(
+                entry,
+                channel,
+                input.values.at(start + channel * input.channel_stride),
+            );
+            (*slot, fits) = (round(scaled) as i16, fits & in_range(round(scaled)));
+            unrounded
+                .get_mut(step * channels + channel)
+                .into_iter()
+                .for_each(|t| *t = scaled.to_bits());
         }
+        if let (false, [first, ..]) = (fits, place) {
+            (*first, clear) = (MARK, false);
+        }
+        step += 1;
     }
-    false
+    clear
 }
 
 /// Writes `tensor` to the `output` from step `first` on, and counts the places that are withheld.
@@ -126,30 +127,31 @@ pub(super) fn leave(
     tensor: &[i16],
     (output, first): (&mut Series<&mut [f32]>, usize),
 ) -> usize {
-    let (channels, stride) = (exit.scale.len(), output.channel_stride.max(1));
-    let (pitch, mut finite) = (channels.next_multiple_of(2).max(1), true);
-    let outputs = output.values.get_mut(first * output.step_stride..).unwrap_or_default();
-    for channel in 0..channels {
-        let scaling = exit.channel(channel);
-        for (step, &value) in tensor.iter().skip(channel).step_by(pitch).enumerate() {
-            if let Some(slot) = outputs.get_mut(step * output.step_stride + channel * stride) {
-                *slot = scaling.restore(value, 0);
-                finite &= slot.is_finite() & (value != MARK);
-            }
-        }
+    #[cfg(vector)]
+    if !exit.softmax && super::quick::leave(exit, tensor, (output, first)) {
+        return 0;
     }
-    let mut withheld = 0;
-    for (step, &value) in
-        tensor.iter().step_by(pitch).enumerate().filter(|_| !finite || exit.softmax)
-    {
-        let start = step * output.step_stride;
-        let place = outputs.get_mut(start..start + (channels - 1) * stride + 1).unwrap_or_default();
-        if value == MARK || !place.iter().step_by(stride).all(|output| output.is_finite()) {
-            place.iter_mut().step_by(stride).for_each(|output| *output = MISSING);
+    let (channels, stride) = (exit.scale.len(), output.channel_stride.max(1));
+    let (pitch, mut withheld, mut step) = (channels.next_multiple_of(2), 0, 0);
+    while let Some(place @ [mark, ..]) = tensor.get(step * pitch..step * pitch + channels) {
+        let start = (first + step) * output.step_stride;
+        let slots =
+            output.values.get_mut(start..start + (channels - 1) * stride + 1).unwrap_or_default();
+        let mut given = *mark != MARK;
+        for (channel, &value) in place.iter().enumerate() {
+            let restored = exit.scaled(channel, value, 0);
+            slots.get_mut(channel * stride).into_iter().for_each(|slot| *slot = restored);
+            given &= restored.is_finite();
+        }
+        if !given {
+            (0..channels).for_each(|c| {
+                slots.get_mut(c * stride).into_iter().for_each(|slot| *slot = MISSING)
+            });
             withheld += 1;
         } else if exit.softmax {
-            softmax(place, stride);
+            softmax(slots, stride);
         }
+        step += 1;
     }
     withheld
 }

@@ -6,6 +6,7 @@ use crate::format::{Entry, Layer, Op};
 use crate::operators::Site;
 
 /// The entry value `t` of one `input`, which is not finite if the input is missing.
+#[inline(always)]
 pub(crate) fn entered(entry: &Entry, channel: usize, input: f32) -> f32 {
     let scaled = entry.channel(channel).apply(entry.clipped(channel, input));
     if input == UNSEEN { MISSING } else { scaled }

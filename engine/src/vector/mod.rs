@@ -106,11 +106,6 @@ impl Family {
 }
 
 impl<'a> Vector<'a> {
-    /// Whether these kernels can run a model.
-    pub fn runs(_: &Model) -> bool {
-        true
-    }
-
     /// What runs the pieces of a stream.
     pub fn steps(&self) -> &dyn crate::timestream::Steps {
         self

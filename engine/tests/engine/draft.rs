@@ -175,6 +175,7 @@ pub fn with_engine<T>(file: &[u8], kernel: Kernel, job: impl FnOnce(&Engine, &mu
     let model = Model::load(file).unwrap();
     let mut packed = dirty(Engine::packed_bytes(&model, kernel));
     let engine = Engine::new(model, kernel, &mut packed[1..]).unwrap();
+    assert_eq!(engine.kernel(), kernel);
     job(&engine, &mut dirty(engine.arena_bytes())[1..])
 }
 

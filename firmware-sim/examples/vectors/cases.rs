@@ -36,6 +36,7 @@ pub const FIGURES: &[Named] = &[
     ("mlp", || ordinary(mlp(), 1024)),
     ("conv-9x9", || one_conv([64, 64, 4], 9, 8)),
     ("conv-7x7", || one_conv([16, 16, 16], 7, 64)),
+    ("conv-3x3", conv_3x3),
     ("cenn", cenn),
     ("flagger", crate::version_two::flagger),
 ];
@@ -276,6 +277,13 @@ fn unet() -> Case {
 fn cenn() -> Case {
     let levels = [(9, 8), (9, 16), (7, 64), (7, 128), (5, 256), (3, 512)];
     ordinary(u_shaped(Builder::new([256, 256, 4], ChannelsFirst), &levels, 1), 1)
+}
+
+fn conv_3x3() -> Case {
+    let mut net = Builder::new([16, 16, 32], ChannelsFirst);
+    net.entry.exponent = true;
+    net.conv(&[0], same(3, 1), false, [16, 16, 32]);
+    ordinary(net, 1)
 }
 
 fn one_conv(input: [u16; 3], kernel: u16, channels: u16) -> Case {

@@ -208,7 +208,7 @@ impl<S: Simd> Run<'_, S> {
         let job = |first: usize, rows: &mut [i16]| {
             let rows = rows.chunks_mut(row_values(shape)).zip(first..);
             rows.fold(true, |clear, (output, row)| {
-                marks::spread(&step.site, row, source, output) & clear
+                marks::spread(&step.site, row, &source, output) & clear
             })
         };
         let rows = (&mut output[..shape.pixels() * shape.paired_channels()], row_values(shape));
