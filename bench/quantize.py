@@ -41,7 +41,7 @@ def row(net: Network, count: int, folder: Path) -> list[object]:
         for call in [
             lambda: skysieve("quantize", source, "--calibrate", array, "-o", out),
             lambda: quantize_static(source, out, Reader(samples)),
-            lambda: net.litert(count // 2, int8=True),
+            lambda: net.litert(np.moveaxis(samples[::2], 1, -1), int8=True),
         ]
     )
     times = [f"{seconds:.3f}" for seconds in [ours, *peers]]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ._clean import clean, validate
     from ._commands import demo, inspect, quantize, simulate, train
     from ._maps import Cleaned, Map
-    from ._model import Model, digest
+    from ._model import Model, Stream, digest
     from ._study import study
 else:
     # The `skysieve` command imports this package too, and should not wait for NumPy.
@@ -47,6 +47,7 @@ __all__ = [
     "MismatchError",
     "Model",
     "OverwriteError",
+    "Stream",
     "Table",
     "UnstatedError",
     "__version__",

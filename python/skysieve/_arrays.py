@@ -21,3 +21,11 @@ def floats(array: ArrayLike, name: str, *, integers: bool = False) -> Floats:
     if isinstance(array, np.ma.MaskedArray) and array.mask.any():
         values = np.where(array.mask, np.float32("nan"), values)
     return values
+
+
+def samples(array: ArrayLike, name: str) -> Floats | NDArray[np.int16]:
+    """A stream's input: int16 counts as they are, and any other numbers as `floats`."""
+    values = np.asarray(array)
+    if values.dtype == np.int16 and not np.ma.is_masked(array):
+        return np.require(values, requirements="CA")
+    return floats(array, name, integers=True)

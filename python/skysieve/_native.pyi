@@ -4,6 +4,7 @@ from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 __all__ = [
     "VERSION",
@@ -16,6 +17,7 @@ __all__ = [
     "Model",
     "OverwriteError",
     "Store",
+    "Stream",
     "Study",
     "UnstatedError",
     "clean",
@@ -56,9 +58,23 @@ class Model:
     def to_bytes(self) -> bytes: ...
     def facts(self) -> _Json: ...
     def kernel(self) -> str: ...
+    def is_stream(self) -> bool: ...
     def run(
-        self, array: _Floats, out: _Floats | None, threads: int | None
+        self,
+        array: _Floats | NDArray[np.int16],
+        out: _Floats | None,
+        threads: int | None,
+        board: tuple[str, int | None] | None,
     ) -> _Floats: ...
+
+@final
+class Stream:
+    def __new__(cls, model: Model) -> Self: ...
+    def latency(self) -> int: ...
+    def feed(
+        self, piece: _Floats | NDArray[np.int16], threads: int | None
+    ) -> _Floats: ...
+    def finish(self) -> _Floats: ...
 
 @final
 class Cleaned:

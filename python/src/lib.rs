@@ -27,7 +27,7 @@ mod _native {
         UnstatedError,
     };
     #[pymodule_export]
-    use crate::model::{Model, digest};
+    use crate::model::{Model, Stream, digest};
     #[pymodule_export]
     use crate::study::{Store, Study};
 

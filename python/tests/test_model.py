@@ -55,6 +55,30 @@ def test_a_run_in_many_pieces_has_no_seams() -> None:
     assert (model.run(patches) == model.run(patch)).all()
 
 
+def test_a_stream_gives_the_commands_array_in_any_pieces() -> None:
+    file = KIT / "stream-strided.sieve"
+    model, example = Model.load(file), np.load(KIT / "stream-strided.npy")
+    time, made = (1 + model.facts[end].index(0) for end in ("input", "output"))
+    shape = [2, *(length or 40_000 for length in model.facts["input"])]
+    size = max(1, int(np.nanmedian(np.abs(example))))
+    counts = np.random.default_rng(0).integers(-size, size + 1, shape, np.int16)
+    np.save("x.npy", counts)
+    digest = command(f"run {file} x.npy -o y.npy")["digest"]
+    assert np.isfinite(np.load("y.npy")).mean() > 0.5
+    stream = model.stream()
+    for given in counts, counts.astype(">i2"), counts.astype(float), counts.copy("F"):
+        pieces = np.split(given, [1, 1, 8, 100, 39_000], axis=time)
+        outputs = [*map(stream.feed, pieces), stream.finish()]
+        assert skysieve.digest(np.concatenate(outputs, axis=made)) == digest
+        assert skysieve.digest(model.run(given)) == digest
+    short = counts.take(range(100), axis=time)
+    np.testing.assert_array_equal(model.run(short, on="sim"), model.run(short))
+    assert np.isnan(model.run(np.ma.masked_equal(short, short.flat[50]))).any()
+    assert stream.latency > 0
+    with pytest.raises(skysieve.MismatchError, match="not a stream"):
+        Model.load("wmap-t").stream()
+
+
 def test_masked_samples_are_withheld(pixels: NDArray[np.float32]) -> None:
     output = Model.load("wmap-t").run(np.ma.masked_greater(pixels, 300))
     np.testing.assert_array_equal(np.isnan(output[:, 0]), (pixels > 300).any(axis=1))

@@ -1,9 +1,12 @@
 //! `run`, `bench`, `validate` and `inspect`.
 
-use ndarray::{Array2, ArrayD, ShapeBuilder};
+use ndarray::{Array2, ArrayD, Axis, ShapeBuilder, concatenate};
 use ndarray_npy::{read_npy, write_npy};
 use serde_json::json;
+use skysieve::engine::Digest;
 use skysieve::sky::{Ordering, Stokes};
+
+use skysieve::{Model, arrays};
 
 use crate::bands::{FILES, Style, cleaning, five_bands};
 use crate::support::Scratch;
@@ -81,12 +84,126 @@ fn run_writes_every_layer() {
     assert!(last[[5, 0, 0, 0]] == 0 && last.iter().any(|&value| value != 0));
 }
 
+const STREAMS: [&str; 3] = ["stream-flagger", "stream-wide", "stream-strided"];
+
+/// A model of the conformance kit.
+fn kit(name: &str) -> String {
+    format!("{}/../tests/conformance/{name}.sieve", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A batch of signals for a stream model, as whole numbers of the size of its own test's.
+fn counts(model: &Model, signals: usize, steps: usize) -> ArrayD<i16> {
+    let axes = model.input_axes().into_iter().map(|axis| if axis == 0 { steps } else { axis });
+    let largest = model.checked().network().entry.scale.iter().fold(0.0, |a, b| b.abs().max(a));
+    let (size, mut state) = ((4000.0 / largest).clamp(1.0, 30000.0), 1u32);
+    ArrayD::from_shape_simple_fn([signals].into_iter().chain(axes).collect::<Vec<_>>(), || {
+        state = state.wrapping_mul(747_796_405).wrapping_add(2_891_336_453);
+        ((state as i32) as f32 / i32::MAX as f32 * size).round() as i16
+    })
+}
+
+fn time_axis(axes: Vec<usize>) -> Axis {
+    Axis(1 + axes.iter().position(|&axis| axis == 0).unwrap())
+}
+
+/// The outputs for `input`, fed in pieces of these lengths in turn.
+fn in_pieces(model: &Model, input: &ArrayD<f32>, lengths: &[usize]) -> ArrayD<f32> {
+    let (time, mut stream) = (time_axis(model.input_axes()), model.stream().unwrap());
+    let (mut rest, mut outputs, mut lengths) = (input.view(), vec![], lengths.iter().cycle());
+    while rest.len_of(time) > 0 {
+        let (piece, length) = (rest.clone(), rest.len_of(time).min(*lengths.next().unwrap()));
+        let piece = piece.split_at(time, length);
+        rest = piece.1;
+        let piece = piece.0.as_standard_layout();
+        outputs.push(stream.feed(piece.shape(), piece.as_slice().unwrap()).unwrap());
+    }
+    outputs.push(stream.finish().unwrap());
+    let views: Vec<_> = outputs.iter().map(|output| output.view()).collect();
+    concatenate(time_axis(model.output_axes()), &views).unwrap()
+}
+
+fn digest(array: &ArrayD<f32>) -> String {
+    format!("{:016x}", Digest::of(array.as_standard_layout().as_slice().unwrap()))
+}
+
+#[test]
+fn a_long_stream_gives_one_digest_in_pieces_in_memory_and_from_file_to_file() {
+    let scratch = Scratch::new();
+    for name in STREAMS {
+        let model = Model::load(kit(name)).unwrap();
+        // Long enough for several slabs, each of several parts.
+        let steps = 600_001 / usize::from(model.input().channels);
+        let mut input = counts(&model, 1, steps).mapv(f32::from);
+        input.iter_mut().step_by(10_007).for_each(|value| *value = f32::NAN);
+        let expected = in_pieces(&model, &input, &[steps]);
+        let withheld = expected.iter().filter(|value| value.is_nan()).count();
+        assert!(withheld > 0 && withheld < expected.len() / 4, "{name}: {withheld} withheld");
+        let cut = in_pieces(&model, &input, &[1, 0, 7, 50_000, 2, 333]);
+        let (whole, summary) = arrays::run(&model, &model, input.view()).unwrap();
+        assert_eq!([digest(&cut), digest(&whole)], [(); 2].map(|()| digest(&expected)), "{name}");
+        assert_eq!(summary.withheld, Some(withheld / usize::from(model.output().channels)));
+
+        write_npy(scratch.path("x.npy"), &input).unwrap();
+        let run = scratch.json(["run", &kit(name), "x.npy", "-o", "y.npy", "--threads", "1"]);
+        assert_eq!(run, serde_json::to_value(summary).unwrap(), "{name}");
+        let written: ArrayD<f32> = read_npy(scratch.path("y.npy")).unwrap();
+        assert_eq!((written.shape(), digest(&written)), (expected.shape(), digest(&expected)));
+    }
+}
+
+#[test]
+fn a_batch_of_signals_gives_one_digest_however_it_was_saved_and_wherever_it_runs() {
+    let scratch = Scratch::new();
+    for (name, steps) in STREAMS.into_iter().flat_map(|name| [0, 1, 301].map(|n| (name, n))) {
+        let (file, model) = (kit(name), Model::load(kit(name)).unwrap());
+        let input = counts(&model, 3, steps);
+        let mut fortran = ArrayD::zeros(input.raw_dim().f());
+        fortran.assign(&input);
+        write_npy(scratch.path("counts.npy"), &input).unwrap();
+        write_npy(scratch.path("fortran.npy"), &fortran.mapv(f64::from)).unwrap();
+        let expected = digest(&in_pieces(&model, &input.mapv(f32::from), &[64]));
+        for more in [&["counts.npy"][..], &["fortran.npy"], &["counts.npy", "--on", "sim"]] {
+            let run = scratch.json([&["run", &file, "-o", "y.npy"], more].concat());
+            assert_eq!(
+                [&run["digest"], &run["steps"]],
+                [&json!(expected), &json!(steps)],
+                "{more:?}"
+            );
+        }
+    }
+    let (file, rows) = (kit(STREAMS[0]), Array2::<f32>::zeros((3, 99)));
+    assert_eq!(
+        scratch.json(["bench", &kit(STREAMS[2]), "counts.npy", "--seconds", "0"])["steps"],
+        301
+    );
+    write_npy(scratch.path("rows.npy"), &rows).unwrap();
+    scratch.refuses(["run", &file, "rows.npy", "-o", "y.npy"], &["rows.npy", "any length T"]);
+}
+
+#[test]
+fn a_stream_keeps_its_batch_until_it_is_finished() {
+    let model = Model::load(kit(STREAMS[0])).unwrap();
+    let mut stream = model.stream().unwrap();
+    let mut feed = |signals| {
+        let piece = counts(&model, signals, 40);
+        stream.feed(piece.shape(), piece.as_slice().unwrap()).map(drop)
+    };
+    feed(2).unwrap();
+    assert!(feed(3).unwrap_err().to_string().contains("batch of 3"));
+    assert_eq!(stream.finish().unwrap().shape()[0], 2);
+    assert!(stream.feed(counts(&model, 3, 40).shape(), &[0.0][..]).is_err());
+    let refusal = Model::load("wmap-t").unwrap().stream().unwrap_err();
+    assert!(refusal.to_string().contains("not a stream"));
+}
+
 #[test]
 fn bench_reports_its_best_call() {
     let timing =
         with_rows().0.json(["bench", "wmap-t", "x.npy", "--seconds", "0", "--threads", "1"]);
     assert!(timing["seconds"].as_f64().unwrap() > 0.0);
     assert_eq!([&timing["calls"], &timing["threads"]], [3, 1]);
+    let on_board = with_rows().0.json(["bench", "wmap-t", "x.npy", "--on", "sim"]);
+    assert_eq!([&on_board["board"], &on_board["samples"]], [&json!("sim"), &json!(768)]);
 }
 
 #[test]
@@ -104,7 +221,10 @@ fn validate_finds_the_float_network_and_measures_the_engine_against_it() {
     std::fs::write(scratch.path("net.onnx"), own.onnx).unwrap();
     assert_eq!(on_maps("net.sieve"), on_maps("wmap-p"));
     std::fs::write(scratch.path("net.onnx"), other.onnx).unwrap();
-    assert!(on_maps("net.sieve")["relative_rms"].as_f64().unwrap() > 0.1);
+    let wrong = scratch.run([&["validate", "net.sieve"], &FILES[..]].concat());
+    assert!(
+        !wrong.status.success() && String::from_utf8_lossy(&wrong.stderr).contains("tolerance")
+    );
     let on_rows = scratch.json(["validate", "wmap-t", "x.npy"]);
     assert_eq!([&on_rows["values"], &on_rows["missing"]], [767, 1]);
 }

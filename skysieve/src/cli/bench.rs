@@ -4,20 +4,24 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Context;
+use super::board::{BoardArgs, WithBoard};
 use super::inputs::ModelArgs;
-use crate::{Result, arrays, npy};
+use crate::arrays::{self, Input};
+use crate::{Result, npy};
 
 /// Time a model on an array, float in to float out
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     model: ModelArgs,
-    /// Float32 in the ONNX graph's own layout; the first axis is the batch
+    /// An array in the ONNX graph's own layout; the first axis is the batch
     #[arg(value_name = "X.npy")]
     input: PathBuf,
     /// How long to keep calling
     #[arg(long, default_value = "0.5", value_parser = seconds)]
     seconds: Duration,
+    #[command(flatten)]
+    board: BoardArgs,
 }
 
 fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
@@ -25,8 +29,14 @@ fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sy
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (model, input) = (args.model.load()?, npy::read(&args.input)?);
-    let timing = arrays::bench(&model, input.view(), args.seconds);
-    let timing = timing.map_err(|error| error.in_file(&args.input))?;
-    context.report(&timing, &timing)
+    let (model, samples) = (args.model.load()?, npy::read_samples(&args.input)?);
+    let input = Input::from(&samples);
+    model.output_shape(input.shape).map_err(|error| error.in_file(&args.input))?;
+    let (timing, board) = match args.board.open(&model, context)? {
+        None => (arrays::bench(&model, input, args.seconds)?, None),
+        Some(board) => {
+            (arrays::bench_on(&model, &board, input)?, Some(board.summary_with_cycles()?))
+        }
+    };
+    WithBoard { report: &timing, board }.print(context, &timing)
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Context;
 use super::board::{BoardArgs, WithBoard};
 use super::inputs::ModelArgs;
-use crate::arrays::{self, RunSummary};
+use crate::arrays::{self, Input, RunSummary};
 use crate::output::{self, StagedFolder};
 use crate::{Result, npy};
 
@@ -16,7 +16,7 @@ use crate::{Result, npy};
 pub struct Args {
     #[command(flatten)]
     model: ModelArgs,
-    /// Float32 in the ONNX graph's own layout; the first axis is the batch
+    /// An array in the ONNX graph's own layout; the first axis is the batch
     #[arg(value_name = "X.npy")]
     input: PathBuf,
     /// The array to write
@@ -40,13 +40,19 @@ struct Report {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (model, inputs) = (args.model.load()?, [&args.input, &args.model.name]);
     output::check(&args.output, inputs)?;
-    let input = npy::read(&args.input)?;
-    arrays::output_shape(&model, input.shape()).map_err(|error| error.in_file(&args.input))?;
-    let ((array, summary), board) =
-        args.board.run(&model, context, |network| arrays::run(&model, network, input.view()))?;
+    let board = args.board.open(&model, context)?;
+    if board.is_none() && args.layers.is_none() {
+        let summary = arrays::run_file(&model, &args.input, &args.output, context)?;
+        return context.report(&summary, &summary);
+    }
+    let samples = npy::read_samples(&args.input)?;
+    let input = Input::from(&samples);
+    model.output_shape(input.shape).map_err(|error| error.in_file(&args.input))?;
+    let (array, summary) = arrays::run_on(&model, board.as_ref(), input, context)?;
+    let board = board.map(|board| board.summary_with_cycles()).transpose()?;
     let (mut text, mut layers) = (summary.to_string(), Vec::new());
     if let Some(folder) = &args.layers {
-        let staged = StagedFolder::new(folder, inputs)?;
+        let (staged, input) = (StagedFolder::new(folder, inputs)?, samples.into_floats());
         for (index, tensor) in arrays::layers(&model, input.view())?.iter().enumerate() {
             npy::write(&staged.path(format!("layer-{index:02}.npy")), tensor.view())?;
             layers.push(arrays::tensor_digest(tensor));

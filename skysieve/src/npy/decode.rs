@@ -5,7 +5,7 @@ use ndarray::{ArrayD, ShapeBuilder};
 use ndarray_npy::npy::header::Header;
 
 /// NumPy itself refuses longer headers.
-const MAX_HEADER_BYTES: usize = 10_000;
+pub(super) const MAX_HEADER_BYTES: usize = 10_000;
 
 /// An array in C order.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,15 +16,30 @@ pub enum Samples {
     Counts(ArrayD<i16>),
 }
 
+impl Samples {
+    /// The same values as float32.
+    pub fn into_floats(self) -> ArrayD<f32> {
+        match self {
+            Self::Floats(floats) => floats,
+            Self::Counts(counts) => counts.mapv(f32::from),
+        }
+    }
+}
+
 /// The array in a file, or why there is none.
 pub(super) fn decode(file: &[u8]) -> Result<Samples, String> {
     check_header(file)?;
     let mut data = file;
     let header = Header::from_reader(&mut data).map_err(|cause| cause.to_string())?;
+    array(&header, data)
+}
+
+/// The array whose items, as `header` describes them, are `data`.
+pub(super) fn array(header: &Header, data: &[u8]) -> Result<Samples, String> {
     let descr = header.type_descriptor.as_string().map_or("", String::as_str);
     let unknown = || format!("it holds values of type '{descr}', which are not real numbers");
     let (order, kind) = descr.split_at_checked(1).ok_or_else(unknown)?;
-    let body = Body { header: &header, data, big_endian: order == ">" };
+    let body = Body { header, data, big_endian: order == ">" };
     let floats = match kind {
         "i2" => return body.array(i16::from_le_bytes).map(Samples::Counts),
         "f2" => body.array(|bytes| f16::from_le_bytes(bytes).into()),
@@ -44,7 +59,7 @@ pub(super) fn decode(file: &[u8]) -> Result<Samples, String> {
 
 /// The header's parser allocates the length that it is told, and its time doubles with each nested
 /// bracket. A plain array's header has two: the dictionary's and the shape's.
-fn check_header(file: &[u8]) -> Result<(), &'static str> {
+pub(super) fn check_header(file: &[u8]) -> Result<(), &'static str> {
     let (length, rest) = match file.strip_prefix(b"\x93NUMPY") {
         Some([1, _, a, b, rest @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
         Some([_, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]), rest),

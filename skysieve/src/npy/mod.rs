@@ -1,6 +1,7 @@
 //! NumPy `.npy` files.
 
 mod decode;
+pub(crate) mod slabs;
 
 use std::path::Path;
 
@@ -12,10 +13,7 @@ use crate::{Error, Result, output};
 
 /// Reads real numbers of any type, byte order and memory order, as float32 in C order.
 pub fn read(path: &Path) -> Result<ArrayD<f32>> {
-    Ok(match read_samples(path)? {
-        Samples::Floats(floats) => floats,
-        Samples::Counts(counts) => counts.mapv(f32::from),
-    })
+    read_samples(path).map(Samples::into_floats)
 }
 
 /// Like [`read`], but int16 stays as it is.

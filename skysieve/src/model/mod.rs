@@ -1,22 +1,33 @@
 //! A model that owns its bytes and runs on all the host's threads.
 
+mod axes;
+mod signals;
+mod stream;
+
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use engine::format::{Layout, MAX_BYTES, Shape};
-use engine::{Engine, Kernel, RunError, Tensor, Threads};
+use engine::format::{MAX_BYTES, Shape};
+use engine::{Engine, Kernel, RunError, Samples, Tensor, Threads, Timestream};
 use rayon::prelude::*;
 use self_cell::{MutBorrow, self_cell};
 
+pub(crate) use self::signals::Signals;
+pub use self::stream::Stream;
 use crate::builtin::{self, Builtin};
-use crate::{Card, Error, Result};
+use crate::card::Axes;
+use crate::{Card, Error, ErrorKind, Result};
 
 /// The fewest input values worth handing to another thread.
 const SHARE: usize = 1 << 15;
+/// The input steps of a stream that go through one layer at a time: whole tiles on every kernel,
+/// whose tensors stay in cache.
+const STREAM_BLOCK: usize = 768;
 
 struct Storage {
     file: Cow<'static, [u8]>,
@@ -28,6 +39,16 @@ self_cell!(
         owner: Storage,
         #[covariant]
         dependent: Engine,
+    }
+);
+
+type StreamPlan<'a> = Option<Timestream<'a>>;
+
+self_cell!(
+    struct Planned {
+        owner: Loaded,
+        #[covariant]
+        dependent: StreamPlan,
     }
 );
 
@@ -44,8 +65,9 @@ pub enum Origin {
 
 /// A checked model that has passed its self-test on the kernel that will run it.
 pub struct Model {
-    loaded: Loaded,
+    planned: Planned,
     origin: Origin,
+    axes: OnceLock<Axes>,
 }
 
 impl Model {
@@ -79,7 +101,7 @@ impl Model {
 
     /// The same model on another kernel.
     pub fn on(&self, kernel: Kernel) -> Result<Self> {
-        Self::new(self.loaded.borrow_owner().file.clone(), kernel, self.origin.clone())
+        Self::new(self.loaded().borrow_owner().file.clone(), kernel, self.origin.clone())
     }
 
     fn new(file: Cow<'static, [u8]>, kernel: Kernel, origin: Origin) -> Result<Self> {
@@ -95,7 +117,9 @@ impl Model {
             *packed = vec![0; Engine::packed_bytes(&model, kernel)];
             Engine::new(model, kernel, packed).map_err(refusal)
         })?;
-        let model = Self { loaded, origin };
+        let planned =
+            Planned::new(loaded, |loaded| loaded.borrow_dependent().timestream(STREAM_BLOCK).ok());
+        let model = Self { planned, origin, axes: OnceLock::new() };
         let mut input = vec![0.0; model.input().values()];
         let mut output = vec![0.0; model.output().values()];
         let found =
@@ -106,7 +130,7 @@ impl Model {
 
     /// The `.sieve` file.
     pub fn bytes(&self) -> &[u8] {
-        &self.loaded.borrow_owner().file
+        &self.loaded().borrow_owner().file
     }
 
     /// Where it came from.
@@ -126,12 +150,12 @@ impl Model {
 
     /// The engine's view of the model.
     pub fn checked(&self) -> &engine::Model<'_> {
-        self.loaded.borrow_dependent().model()
+        self.loaded().borrow_dependent().model()
     }
 
     /// The kernel that runs it.
     pub fn kernel(&self) -> Kernel {
-        self.loaded.borrow_dependent().kernel()
+        self.loaded().borrow_dependent().kernel()
     }
 
     /// The shape of one input sample.
@@ -144,27 +168,27 @@ impl Model {
         self.checked().output()
     }
 
-    /// The axes of an input array after the batch's.
-    pub fn input_axes(&self) -> Vec<usize> {
-        self.axes(self.input(), self.checked().network().entry.layout)
+    /// The engine's plan for a stream model, which runs signals `[step][channel]` in memory that
+    /// the caller lends. [`stream`](Self::stream) does that for arrays.
+    pub fn timestream(&self) -> Result<&Timestream<'_>> {
+        self.planned.borrow_dependent().as_ref().ok_or_else(|| {
+            let problem = "the model is not a stream; only a Conv1d network without global pooling runs along time";
+            ErrorKind::Mismatch.error(problem).into()
+        })
     }
 
-    /// The axes of an output array after the batch's.
-    pub fn output_axes(&self) -> Vec<usize> {
-        self.axes(self.output(), self.checked().network().exit.layout)
-    }
-
-    fn axes(&self, shape: Shape, layout: Layout) -> Vec<usize> {
-        let [height, width, channels] =
-            [shape.height, shape.width, shape.channels].map(usize::from);
-        match layout {
-            _ if self.checked().is_per_pixel() => vec![channels],
-            Layout::ChannelsFirst => vec![channels, height, width],
-            Layout::ChannelsLast => vec![height, width, channels],
+    /// Refuses `values` unless they fill an array of this `shape` that the model takes.
+    pub(crate) fn check_input(&self, shape: &[usize], values: Samples) -> Result<()> {
+        let size = shape.iter().try_fold(1, |size: usize, &axis| size.checked_mul(axis));
+        if size != Some(values.len()) {
+            let count = values.len();
+            return Err(Error::invalid(format!("{count} values do not have shape {shape:?}")));
         }
+        self.output_shape(shape).map(drop)
     }
 
-    /// Runs whole samples on rayon's current threads, and returns how many are missing (NaN).
+    /// Runs whole samples on rayon's current threads, and returns how many have a withheld output
+    /// (NaN). A stream's samples have its nominal length here; see [`run_signals`](Self::run_signals).
     pub fn run(&self, input: &[f32], output: &mut [f32]) -> Result<usize> {
         let (inputs, outputs) = (self.input().values(), self.output().values());
         let samples = input.len() / inputs;
@@ -202,20 +226,29 @@ impl Model {
         engine.trace(input, output, &mut vec![0; engine.arena_bytes()], watch).map_err(refusal)
     }
 
-    /// Lends the thread's arena, which is kept between calls so that its pages stay mapped.
+    fn loaded(&self) -> &Loaded {
+        self.planned.borrow_owner()
+    }
+
     fn in_arena<T>(
         &self,
         job: impl FnOnce(&Engine, &mut [u8]) -> Result<T, RunError>,
     ) -> Result<T> {
-        thread_local!(static ARENA: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-        let (engine, mut arena) = (self.loaded.borrow_dependent(), ARENA.take());
-        if arena.len() < engine.arena_bytes() {
-            arena = vec![0; engine.arena_bytes()];
-        }
-        let result = job(engine, &mut arena);
-        ARENA.set(arena);
-        result.map_err(refusal)
+        let engine = self.loaded().borrow_dependent();
+        in_arena(engine.arena_bytes(), |arena| job(engine, arena))
     }
+}
+
+/// Lends the thread's arena, which is kept between calls so that its pages stay mapped.
+fn in_arena<T>(bytes: usize, job: impl FnOnce(&mut [u8]) -> Result<T, RunError>) -> Result<T> {
+    thread_local!(static ARENA: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+    let mut arena = ARENA.take();
+    if arena.len() < bytes {
+        arena = vec![0; bytes];
+    }
+    let result = job(&mut arena);
+    ARENA.set(arena);
+    result.map_err(refusal)
 }
 
 impl fmt::Debug for Model {
