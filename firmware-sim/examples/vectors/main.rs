@@ -18,7 +18,10 @@ use std::{env, error::Error, fs, path::Path};
 
 use engine::format::{Layout, Shape};
 use engine::{Digest, Kernel, Model, RunError};
-use ndarray::ArrayViewD;
+use ndarray::{ArrayD, ArrayViewD};
+
+/// The kit's folder of quantized PyTorch networks.
+const EXPORTS: &str = "pytorch";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -60,6 +63,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         )?;
     }
     if arguments[0] == "kit" {
+        exports(&mut table)?;
         other_lengths(folder, &cases)?;
     }
     Ok(())
@@ -73,6 +77,25 @@ fn whole_samples(file: &[u8], kernel: Kernel, input: &[f32]) -> Result<Outcome, 
         let mut output = draft::room(engine, input);
         engine.run(input, &mut output, arena).map(|missing| (output, missing))
     })
+}
+
+/// Adds the rows of the models from PyTorch, which are kept with their inputs.
+fn exports(table: &mut Table) -> Result<(), Box<dyn Error>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(table.folder.join(EXPORTS))? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        names.extend(name.strip_suffix(".sieve").map(|name| format!("{EXPORTS}/{name}")));
+    }
+    names.sort();
+    for name in names {
+        let path = format!("{name}.sieve");
+        let file = fs::read(table.folder.join(&path))?;
+        let input: ArrayD<f32> = ndarray_npy::read_npy(table.folder.join(format!("{name}.npy")))?;
+        let input: Vec<_> = input.into_iter().collect();
+        let outcome = whole_samples(&file, Kernel::Reference, &input)?;
+        table.record(&path, &name, &Model::load(&file)?, &input, outcome)?;
+    }
+    Ok(())
 }
 
 /// Writes `lengths.csv`: one signal for each stream at each length that gives it an output.
