@@ -179,7 +179,12 @@ MUTANTS = [
     ("a wide layer sums in doubles", "s = np.zeros(results.values.shape, F32)", "s = np.zeros(results.values.shape)"),
     ("a wide layer sums in the order of its taps", "reversed(taps) if transposed else taps", "taps"),
     ("a wide layer truncates", "r = np.rint(np.nan_to_num(", "r = np.floor(np.nan_to_num("),
-    ("a wide layer takes infinite sums", "~np.isfinite(s).all(-1)", "np.isnan(s).any(-1)"),
+    ("a wide layer takes infinite sums", "np.isfinite(s) &", "~np.isnan(s) &"),
+    ("a wide layer is never uncertain", "<= 512", "<= 65536"),
+    ("a wide layer allows less", "<= 512", "< 512"),
+    ("a wide layer allows more", "<= 512", "<= 513"),
+    ("a zero weight is uncertain", "np.where(weight == 0, 0,", "np.where(False, 0,"),
+    ("uncertainty ignores the activation", "activate(layer.activation, rounded(s + h * d))", "rounded(s + h * d)"),
 ]
 # fmt: on
 

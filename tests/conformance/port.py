@@ -316,17 +316,26 @@ def steps(op: Fields, n: int, extra: int) -> int:
     return max(0, (n * up + extra) // down) if n else 0
 
 
-def widen(op: Fields, source: Tensor, t: Array, results: Tensor) -> Tensor:
+def widen(layer: Fields, source: Tensor, t: Array, results: Tensor) -> Tensor:
     """Sums in floats where a filter of tensor 0 reads a withheld place."""
-    v = np.where(source.withheld[..., None], t, source.values.astype(F32))
-    weights, channels = filters(op, paired(v).shape[-1])
+    op = layer.op
+    v = paired(np.where(source.withheld[..., None], t, source.values.astype(F32)))
+    weights, channels = filters(op, v.shape[-1])
     s = np.zeros(results.values.shape, F32) + op.bias.astype(F32)
+    d = np.zeros_like(s)
     for tap, here, there in joins(op, v, s):
         for weight, channel in zip(weights[:, tap].T, channels.T):
-            s[there] += weight.astype(F32) * paired(v)[here][..., channel]
-    r = np.rint(np.nan_to_num(np.ldexp(s, -op.shift)).clip(-32768, 32768))
-    values = np.where(results.withheld[..., None], r, results.values)
-    return Tensor(values.astype(np.int64), results.withheld & ~np.isfinite(s).all(-1))
+            s[there] += weight.astype(F32) * v[here][..., channel]
+            d[there] += np.where(weight == 0, 0, abs(v[here][..., channel]))
+
+    def rounded(s: Array) -> Tensor:
+        r = np.rint(np.nan_to_num(np.ldexp(s, -op.shift)).clip(-32768, 32768))
+        return Tensor(r.astype(np.int64), results.withheld)
+
+    high, low = (activate(layer.activation, rounded(s + h * d)) for h in (0.5, -0.5))
+    certain = np.isfinite(s) & (abs(high.values - low.values) <= 512)
+    values = np.where(results.withheld[..., None], rounded(s).values, results.values)
+    return Tensor(values, results.withheld & ~certain.all(-1))
 
 
 # A sample's way through a model.
@@ -374,7 +383,7 @@ def one_pass(model: Fields, x: Array, t: Array, e: Array, floor: int = 0) -> Arr
         wide = layer.op.name in ("Conv", "Depthwise") and layer.sources == [0]
         if model.extra.size and wide and all(unchecked(layer.activation)):
             unrounded = np.where(x == UNSEEN, F32("nan"), t)
-            results = widen(layer.op, sources[0], unrounded, results)
+            results = widen(layer, sources[0], unrounded, results)
         tensors.append(activate(layer.activation, results))
 
     last, end = tensors[-1], model.exit

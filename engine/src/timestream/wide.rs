@@ -2,8 +2,11 @@
 //! window holds a value out of range, it sums in floats.
 
 use crate::arithmetic::{MISSING, UNSEEN, power_of_two, round};
-use crate::format::{Entry, Layer, Op};
+use crate::format::{Activation, Entry, Layer, Op};
 use crate::operators::Site;
+
+/// The most steps by which the rounding of its weights may leave a value uncertain.
+const TOLERANCE: u16 = 512;
 
 /// The entry value `t` of one `input`, which is not finite if the input is missing.
 #[inline(always)]
@@ -19,7 +22,7 @@ pub(super) fn takes(layer: &Layer) -> bool {
 }
 
 /// Fills the `place` at one `column` from tensor 0's `value(position, channel)`. It is false, and
-/// the place withheld, for any other layer or if a sum is not finite.
+/// the place withheld, for any other layer or if a value is uncertain.
 #[inline(never)]
 pub(crate) fn compute(
     site: &Site,
@@ -43,14 +46,26 @@ pub(crate) fn compute(
         } else {
             return false;
         };
-        let mut sum = bias.at(channel) as f32;
+        // Each weight was rounded, so the true sum lies within half the size of what was weighed.
+        let (mut sum, mut size) = (bias.at(channel) as f32, 0.0);
         window.visit(transposed, site, [0, column], |_, position, tap| {
             for (index, input) in channels.clone().enumerate() {
-                sum += f32::from(weights.at(start + tap * length + index)) * value(position, input);
+                let (weight, value) =
+                    (weights.at(start + tap * length + index), value(position, input));
+                sum += f32::from(weight) * value;
+                size += if weight == 0 { 0.0 } else { value.abs() };
             }
         });
-        let result = (sum * power_of_two(-i32::from(shift))).clamp(-32768.0, 32768.0);
-        *slot = layer.activation.apply(round(result), channel).0;
+        let activated = |sum: f32| activate(layer.activation, sum, shift);
+        *slot = activated(sum);
         sum.is_finite()
+            && activated(sum + 0.5 * size).abs_diff(activated(sum - 0.5 * size)) <= TOLERANCE
     })
+}
+
+/// The value for a `sum` of any size. A wide layer's activation is the same in every channel.
+#[inline(never)]
+fn activate(activation: Activation, sum: f32, shift: u8) -> i16 {
+    let result = (sum * power_of_two(-i32::from(shift))).clamp(-32768.0, 32768.0);
+    activation.apply(round(result), 0).0
 }

@@ -176,3 +176,14 @@ fn a_clip_after_a_streams_first_filter_is_honoured_at_any_size() {
     let found = run(&draft.encode(), &[1.0, 1e25, 4e24, 0.0, 40000.0, 40007.0, f32::NAN, 2.0]).0;
     assert_eq!(bits(&found), bits(&[1.0, 50.0, -50.0, -50.0, 50.0, 7.0, f32::NAN, f32::NAN]));
 }
+
+#[test]
+fn a_glitch_that_magnifies_the_rounding_of_a_weight_is_withheld() {
+    let line = shape(1, 2, 1);
+    let op = Op::Conv(conv(Window::POINT, &[2, 0], &[0], 14));
+    let clip = Clip { low: -30000, high: 30000 };
+    let draft = Draft { extra: vec![0], ..Draft::new(line) }.then(&[0], line, op, clip);
+    // The true weight lies between 1.5 and 2.5, which shows at 10⁸ alone.
+    let found = run(&draft.encode(), &[81920.0, 1e8, 1e9, -1e9]).0;
+    assert_eq!(bits(&found), bits(&[10.0, f32::NAN, 30000.0, -30000.0]));
+}

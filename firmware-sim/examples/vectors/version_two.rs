@@ -26,6 +26,7 @@ pub const KIT: &[Named] = &[
     ("passes-floor", passes_floor),
     ("stream-flagger", stream_flagger),
     ("stream-wide", stream_wide),
+    ("stream-uncertain", stream_uncertain),
     ("stream-strided", stream_strided),
 ];
 
@@ -310,7 +311,6 @@ fn stream_wide() -> Case {
     net.activation = Tanh;
     net.depthwise(0, taps(3, 2, 4), [1, 1]);
     let causal = net.along_time(0);
-    // Its terms cancel on a long glitch, so that their order shows.
     net.activation = Clip { low: -9000, high: 9000 };
     let op =
         conv_op(window([1, 3], [1, 1], [0, 1]), true, &[1001, 7, -1001, 0, 999, 5], &[777], 10);
@@ -327,6 +327,26 @@ fn stream_wide() -> Case {
         (input[2 * step], input[2 * step + 2]) = (20f32.powi(size) * 99.0, 20f32.powi(size) * 99.0);
     }
     (file, input)
+}
+
+/// A difference of neighbours on plateaus that leave it just certain enough, and just not. Its
+/// terms cancel there, so that their order shows.
+fn stream_uncertain() -> Case {
+    let mut net = unscaled(Builder::latest([1, 44, 1], ChannelsLast));
+    net.activation = Clip { low: -300, high: 30000 };
+    let filter = [0, 0, -31001, 0, 31001, 0];
+    net.push(&[0], [1, 1, 1], conv_op(taps(3, 1, 2), true, &filter, &[777], 10));
+    net.along_time(0);
+    let plateaus = [1000.0, 262_144.0, 262_400.0, 262_656.0, 3e5, 1e9, 1e30];
+    let mut input: Vec<_> =
+        plateaus.into_iter().flat_map(|level| [5.0, level, level, 2.0]).collect();
+    input.extend([1.0, 4e35, 1.0, 3e5, 3e5 - 200.0, 1.0, 3e5, 3e5 + 200.0, 7.0, 3.0, 1e20]);
+    // Products on both sides of 2³², and then values uncertain by 512 or 513.
+    for level in [138_543.0, 262_500.0] {
+        input.extend(net.draw(40, 2.0).into_iter().map(|ripple| level + ripple));
+    }
+    input.resize(3 * 44, 9.0);
+    (net.finish(), input)
 }
 
 /// Every way of changing the rate, with a skip whose length differs at some lengths.
