@@ -8,10 +8,11 @@ use pyo3::prelude::*;
 use skysieve::board::{Board, BoardSummary, Faults, Platform};
 use skysieve::clean::{Cleaner, Options};
 use skysieve::sky::Stokes;
-use skysieve::validate::FloatNetwork;
+use skysieve::sky::observation::OpenOptions;
+use skysieve::validate::{FloatNetwork, Validation};
 
 use crate::error::{exception, json, refusal};
-use crate::inputs::{Held, hold, inputs, sources};
+use crate::inputs::{hold, inputs, sources};
 use crate::keywords::Keywords;
 use crate::model::Model;
 use crate::work::work;
@@ -50,7 +51,7 @@ impl Cleaned {
     }
 
     fn beam(&self) -> Option<f64> {
-        self.cleaned.header.number("FWHM").map(|degrees| 60.0 * degrees)
+        self.cleaned.summary.beam_arcmin
     }
 
     fn write(&self, keywords: Keywords) -> PyResult<()> {
@@ -62,26 +63,31 @@ impl Cleaned {
 #[pyfunction]
 pub fn clean(model: &Model, keywords: Keywords) -> PyResult<Cleaned> {
     let (maps, mask) = (hold(&keywords, "maps")?, hold(&keywords, "mask")?);
-    let (model, inputs, options) = (&model.0, inputs(&maps)?, options(&keywords, &mask)?);
+    let (model, inputs, options) = (&model.0, inputs(&maps)?, options(&keywords)?);
+    let mask = sources(&mask)?.pop();
     let platform = keywords.get::<Option<String>>("on")?.map(platform).transpose()?;
     work(&keywords, |progress| {
         let cleaner = Cleaner::open(model, &inputs, &options, progress)?;
+        let cleaner = mask.iter().try_fold(cleaner, Cleaner::with_mask)?;
         let Some(platform) = platform else {
-            return Ok(Cleaned { cleaned: cleaner.to_map(model, progress)?, board: None });
+            return Ok(Cleaned { cleaned: cleaner.to_map(progress)?, board: None });
         };
         let board = Board::start(model, platform, &Faults::default())?;
-        Ok(Cleaned { cleaned: cleaner.to_map(&board, progress)?, board: Some(board.summary()) })
+        Ok(Cleaned { cleaned: cleaner.on(&board).to_map(progress)?, board: Some(board.summary()) })
     })
 }
 
 #[pyfunction]
 pub fn validate(model: &Model, keywords: Keywords) -> PyResult<String> {
     let (maps, mask) = (hold(&keywords, "maps")?, hold(&keywords, "mask")?);
-    let (model, inputs, options) = (&model.0, inputs(&maps)?, options(&keywords, &mask)?);
+    let (model, inputs, options) = (&model.0, inputs(&maps)?, options(&keywords)?);
+    let mask = sources(&mask)?.pop();
     let onnx: Option<PathBuf> = keywords.get("onnx")?;
     json(&work(&keywords, |progress| {
         let float = FloatNetwork::of(model, onnx.as_deref())?;
-        skysieve::validate::validate(model, &float, &inputs, &options, progress)
+        let cleaner = Cleaner::open(model, &inputs, &options, progress)?;
+        let cleaner = mask.iter().try_fold(cleaner, Cleaner::with_mask)?;
+        Validation::of_maps(&cleaner.to_map(progress)?, &cleaner.on(&float).to_map(progress)?)
     })?)
 }
 
@@ -101,14 +107,15 @@ pub fn validate_array(
     })?)
 }
 
-fn options<'a>(keywords: &Keywords, mask: &'a [Held]) -> PyResult<Options<'a>> {
-    Ok(Options {
+fn options(keywords: &Keywords) -> PyResult<Options> {
+    let open = OpenOptions {
         unit: keywords.parse("unit")?,
         ordering: keywords.parse("ordering")?,
-        beam_arcmin: keywords.get("beam")?,
-        mask: sources(mask)?.pop(),
-        trust: keywords.get("trust_inputs")?,
-    })
+        beam: keywords.get::<Option<f64>>("beam")?.iter().map(f64::to_string).collect(),
+        trust_inputs: keywords.get("trust_inputs")?,
+        ..OpenOptions::default()
+    };
+    Ok(Options { open, ..Options::default() })
 }
 
 fn platform(name: String) -> PyResult<Platform> {

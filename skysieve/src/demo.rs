@@ -10,7 +10,7 @@ use sky::{Instrument, Nside, Stokes};
 
 use crate::clean::{Cleaner, Input, Options, Summary};
 use crate::output::{self, StagedFolder};
-use crate::picture::{Panel, mollweide};
+use crate::picture::{Picture, png};
 use crate::{Model, Progress, Result, Silent};
 
 const NSIDE: usize = 128;
@@ -33,6 +33,7 @@ pub struct Demo {
     /// The engine against the float network; none in a build without the `train` feature.
     pub relative_rms: Option<f64>,
     /// The files written.
+    #[serde(serialize_with = "crate::output::lossy")]
     pub files: Vec<PathBuf>,
 }
 
@@ -57,12 +58,12 @@ pub fn demo(folder: &Path, seed: u64, progress: &dyn Progress) -> Result<Demo> {
 
     progress.note("cleaning them with wmap-t");
     let cleaner = Cleaner::open(&model, &inputs, &Options::default(), &Silent)?;
-    let cleaned = cleaner.to_map(&model, progress)?;
+    let cleaned = cleaner.to_map(progress)?;
     cleaned.write(&staged.path("cmb.fits"))?;
     #[cfg(feature = "train")]
     let relative_rms = {
         use crate::validate::{FloatNetwork, Validation};
-        let float = cleaner.to_map(&FloatNetwork::of(&model, None)?, progress)?;
+        let float = cleaner.clone().on(&FloatNetwork::of(&model, None)?).to_map(progress)?;
         Some(Validation::of_maps(&cleaned, &float)?.relative_rms)
     };
     #[cfg(not(feature = "train"))]
@@ -74,13 +75,17 @@ pub fn demo(folder: &Path, seed: u64, progress: &dyn Progress) -> Result<Demo> {
     let (truth, input, output) = (truth?, input?, output?);
     let less_cmb = |map: &[f32]| map.iter().zip(truth).map(|(a, b)| a - b).collect::<Vec<_>>();
     let (residual, grid) = (less_cmb(output), cleaner.grid());
-    let panel = |title: &str, values, limit| Panel { title: title.into(), values, grid, limit };
-    let panels = [
-        panel("Input: simulated K band, one of five", input, Some(COLOUR_LIMIT)),
-        panel("Output: the CMB from wmap-t", output, Some(COLOUR_LIMIT)),
-        panel("Residual: output − simulated CMB", &residual, None),
+    let picture = |title: &str, values, limit: Option<f64>| {
+        let picture = Picture::sky(title, values, grid)?;
+        let limit = limit.unwrap_or(picture.range()[1]);
+        Ok::<_, crate::Error>(picture.scaled([-limit, limit], "µK"))
+    };
+    let pictures = [
+        picture("Input: simulated K band, one of five", input, Some(COLOUR_LIMIT))?,
+        picture("Output: the CMB from wmap-t", output, Some(COLOUR_LIMIT))?,
+        picture("Residual: output − simulated CMB", &residual, None)?,
     ];
-    output::write(&staged.path("cmb.png"), mollweide(&panels, 3)?)?;
+    output::write(&staged.path("cmb.png"), png(&pictures, 3)?)?;
     Ok(Demo {
         cmb_rms: rms(truth),
         input_error_rms: rms(&less_cmb(input)),

@@ -18,6 +18,7 @@ mod progress;
 #[cfg(feature = "train")]
 pub mod quantize;
 pub mod regions;
+pub mod separate;
 mod simulate;
 pub mod spectra;
 pub mod study;

@@ -119,11 +119,11 @@ pub fn validate(
     model: &Model,
     float: &FloatNetwork,
     inputs: &[Input<'_>],
-    options: &Options<'_>,
+    options: &Options,
     progress: &dyn Progress,
 ) -> Result<Validation> {
     let cleaner = Cleaner::open(model, inputs, options, progress)?;
-    Validation::of_maps(&cleaner.to_map(model, progress)?, &cleaner.to_map(float, progress)?)
+    Validation::of_maps(&cleaner.to_map(progress)?, &cleaner.on(float).to_map(progress)?)
 }
 
 /// The same for an array in the network's own layout. A stream is compared piece by piece, so that

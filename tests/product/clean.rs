@@ -122,10 +122,11 @@ fn arrays_in_memory_give_the_command_s_file() {
     let inputs: Vec<_> =
         BANDS.iter().zip(arrays).map(|(&band, arrays)| Input::arrays(band, arrays)).collect();
     let model = Model::load("wmap-t").unwrap();
-    let mut options = Options { ordering: Some(Ordering::Ring), ..Options::default() };
+    let mut options = Options::default();
+    options.open.ordering = Some(Ordering::Ring);
     let refusal = clean(&model, &inputs, &options, &Silent).unwrap_err().to_string();
     assert!(refusal.contains("band K") && refusal.contains("no unit"), "{refusal}");
-    options.unit = "mK".parse().ok();
+    options.open.unit = "mK".parse().ok();
     assert_eq!(
         clean(&model, &inputs, &options, &Silent).unwrap().summary.digest,
         expected["digest"]

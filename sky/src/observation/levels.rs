@@ -22,25 +22,10 @@ const KEPT: f64 = 0.9;
 /// that is 1.8 µK in the V band.
 const NEGLIGIBLE: f64 = 0.35;
 
-impl<'a> Observation<'a> {
+impl Observation<'_> {
     /// The offset of each band's T in µK, relative to the median band. All are zero if they are
     /// within the fit's error, or if fewer than three bands have T.
     pub fn zero_levels(&self) -> Result<Vec<f64>> {
-        self.fit_zero_levels(&self.layers)
-    }
-
-    /// The same with the zero levels taken off, in the whole survey and in each half.
-    pub fn levelled(mut self) -> Result<Self> {
-        let all = [&self.layers].into_iter().chain(self.halves.iter().flatten());
-        let levels = all.map(|layers| self.fit_zero_levels(layers)).collect::<Result<Vec<_>>>()?;
-        for (layer, level) in self.all_layers().flatten().zip(levels.concat()) {
-            *layer = layer.fresh();
-            layer.parts.iter_mut().for_each(|part| part.zero_level += level as f32);
-        }
-        Ok(self)
-    }
-
-    fn fit_zero_levels(&self, layers: &[Layer<'a>]) -> Result<Vec<f64>> {
         let mut levels = vec![0.0; self.bands.len()];
         let ghz = |band: usize| self.bands[band].ghz.unwrap_or(0.0);
         let mut bands: Vec<_> = (0..levels.len()).collect();
@@ -62,8 +47,9 @@ impl<'a> Observation<'a> {
         let sine = |pixel: usize| dot(pole, self.grid.vector(pixel)).abs();
         let mut pixels: Vec<_> = (0..centres.pixels()).map(pixel).collect();
         pixels.retain(|&at| sine(at) > LEAST_SINE && self.cut.as_ref().is_none_or(|cut| !cut[at]));
-        let read =
-            |&band: &usize| Ok(layers[band].gather(&[Stokes::T], self.grid, &pixels)?.remove(0));
+        let read = |&band: &usize| {
+            Ok(self.layers[band].gather(&[Stokes::T], self.grid, &pixels)?.remove(0))
+        };
         let mut values = bands.iter().map(read).collect::<Result<Vec<_>>>()?;
         let reference = values.pop().unwrap_or_default();
         let point = |at: usize| {
@@ -83,6 +69,22 @@ impl<'a> Observation<'a> {
             }
         }
         Ok(levels)
+    }
+
+    /// The same with one offset for each band taken off its T, in the whole survey and in each half.
+    #[must_use]
+    pub fn with_zero_levels(mut self, levels: &[f64]) -> Self {
+        for (layer, &level) in self.all_layers().flat_map(|layers| layers.iter_mut().zip(levels)) {
+            *layer = layer.fresh();
+            layer.parts.iter_mut().for_each(|part| part.zero_level += level as f32);
+        }
+        self
+    }
+
+    /// The same without its own [`Observation::zero_levels`].
+    pub fn levelled(self) -> Result<Self> {
+        let levels = self.zero_levels()?;
+        Ok(self.with_zero_levels(&levels))
     }
 }
 

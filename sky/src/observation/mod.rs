@@ -102,17 +102,24 @@ impl<'a> Observation<'a> {
     }
 
     /// The survey that two halves with the same bands make up.
-    pub fn from_halves([first, second]: [Self; 2]) -> Result<Self> {
-        if first.bands.len() != second.bands.len() || first.grid != second.grid {
+    pub fn from_halves(halves: [Self; 2]) -> Result<Self> {
+        let [first, second] = &halves;
+        let layers = first.layers.iter().zip(&second.layers).map(|(a, b)| Layer::sum([a, b]));
+        Self { layers: layers.collect(), split: Split::Whole, ..first.clone() }.with_halves(halves)
+    }
+
+    /// The same survey with these as its halves.
+    pub fn with_halves(self, halves: [Self; 2]) -> Result<Self> {
+        if halves.iter().any(|half| half.bands.len() != self.bands.len() || half.grid != self.grid)
+        {
             return Err(ErrorKind::Mismatch.error("the halves differ in their bands or grids"));
         }
-        let layers = first.layers.iter().zip(&second.layers).map(|(a, b)| Layer::sum([a, b]));
-        Ok(Self {
-            layers: layers.collect(),
-            halves: Some([first.layers, second.layers]),
-            split: Split::Whole,
-            ..first
-        })
+        Ok(Self { halves: Some(halves.map(|half| half.layers)), ..self })
+    }
+
+    /// The highest resolution that any band was given in.
+    pub fn finest_nside(&self) -> Nside {
+        self.layers.iter().map(Layer::nside).fold(self.grid.nside(), Nside::max)
     }
 
     /// The grid on which maps are given: at first the coarsest nside and the commonest ordering.
@@ -206,6 +213,19 @@ impl<'a> Observation<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Makes, one at a time, the bands that [`Observation::read`] has to hold in memory. Threads
+    /// that began to read at once would each make their own copy.
+    pub fn prepare_blocks(&self) -> Result<()> {
+        self.layers.iter().zip(&self.bands).try_for_each(|(layer, band)| {
+            layer.read(
+                band,
+                self.grid,
+                0,
+                &mut stored::slices(&mut vec![vec![0.0]; band.stokes.len()]),
+            )
+        })
     }
 
     /// The same sky, given in another ordering.

@@ -11,227 +11,217 @@
 //! # Ok::<(), skysieve::Error>(())
 //! ```
 
-mod bands;
-mod beams;
-mod input;
-mod mask;
-mod matching;
-mod network;
-mod patches;
-mod pixels;
-mod plausible;
-mod sample;
+mod cleaned;
+mod options;
+mod prepare;
 mod summary;
-mod whole;
+pub(crate) mod whole;
 
 use std::path::{Path, PathBuf};
 
-use sky::fits::{Header, MapWriter, write_map};
-use sky::{Grid, Map};
+use sky::fits::Header;
+pub use sky::observation::{Arrays, Input, Source};
+use sky::{Grid, Map, Observation, Ordering, Stokes};
 
-use self::bands::Band;
-pub use self::input::{Arrays, Input, Options, Source};
-pub use self::network::Network;
-pub(crate) use self::patches::{Cut, PatchCleaner};
-use self::sample::Sample;
+pub use self::cleaned::{Cleaned, half_paths};
+pub use self::options::Options;
 pub use self::summary::Summary;
 use self::summary::Tally;
-pub(crate) use self::whole::ReadMap;
-use crate::card::{Geometry, PatchLayout, Separation};
-use crate::{Error, Model, Progress, Result, output};
+pub(crate) use self::whole::{BandMap, ReadMap};
+pub use crate::separate::Runner as Network;
+use crate::separate::{Fitted, Output, Request, Runner, Separator};
+use crate::{Error, Progress, Result};
 
-/// Cleans maps with the engine, into memory.
+/// Opens maps and cleans them, into memory.
 pub fn clean(
-    model: &Model,
+    separator: &dyn Separator,
     inputs: &[Input<'_>],
-    options: &Options<'_>,
+    options: &Options,
     progress: &dyn Progress,
 ) -> Result<Cleaned> {
-    Cleaner::open(model, inputs, options, progress)?.to_map(model, progress)
+    Cleaner::open(separator, inputs, options, progress)?.to_map(progress)
 }
 
-/// A cleaned map in memory.
-#[derive(Clone, Debug)]
-pub struct Cleaned {
-    /// The component, in the ordering that most inputs had.
-    pub map: Map,
-    /// Its digest and counts.
-    pub summary: Summary,
-    /// Its provenance, as [`Cleaned::write`] records it.
-    pub header: Header,
-    files: Vec<PathBuf>,
-}
-
-impl Cleaned {
-    /// Writes the FITS file that the `clean` command would, unless `path` was an input.
-    pub fn write(&self, path: &Path) -> Result<()> {
-        output::check(path, &self.files)?;
-        Ok(write_map(path, &self.map, &self.header)?)
-    }
-}
-
-/// One band as a patch model takes it.
-#[derive(Clone, Debug)]
-pub struct BandMap {
-    /// Values, and weights if the input had any. Masked pixels are missing.
-    pub map: Map,
-    /// The beam, if anything states it.
-    pub beam_arcmin: Option<f64>,
-}
-
-/// Inputs that are matched to a model's bands and checked, and that any [`Network`] can now clean.
-#[derive(Debug)]
+/// An observation that has been brought to what a separator needs, and is ready to be cleaned.
+#[derive(Clone)]
 pub struct Cleaner<'a> {
-    name: String,
-    maps: Separation,
-    axes: patches::Axes,
-    trust: bool,
-    bands: Vec<Band<'a>>,
-    cut: Option<Vec<bool>>,
+    separator: &'a dyn Separator,
+    observation: Observation<'a>,
+    request: Request<'a>,
+    /// The ordering of a mask that states none.
+    ordering: Option<Ordering>,
     provenance: Header,
+    /// The inputs, by absolute paths.
     files: Vec<PathBuf>,
 }
-
-/// Takes the output's planes, block after block.
-type Sink<'a> = dyn FnMut(&[&[f32]]) -> Result<()> + Send + 'a;
 
 impl<'a> Cleaner<'a> {
     /// Opens and checks the inputs, which may come in any order.
     pub fn open(
-        model: &Model,
+        separator: &'a dyn Separator,
         inputs: &[Input<'a>],
-        options: &Options<'_>,
+        options: &Options,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let (name, separation) = network::separation(model)?;
-        let maps = &separation;
-        let axes = patches::Axes::of(model, maps)?;
-        let mut bands = bands::open(maps, inputs, options, progress)?;
-        let cut = options.mask.as_ref().map(|mask| mask::cut_pixels(mask, bands[0].grid, options));
-        let cut = cut.transpose()?;
-        let sample = Sample::draw(&bands, maps.stokes_in.len())?;
-        if !options.trust {
-            plausible::check(maps, &bands, &sample)?;
+        let observation =
+            crate::observe(inputs, &options.open, &separator.needs()?.maps, progress)?;
+        Self::new(separator, observation, options, progress)
+    }
+
+    /// The same for an observation that is already open, and that has the separator's bands.
+    pub fn new(
+        separator: &'a dyn Separator,
+        observation: Observation<'a>,
+        options: &Options,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let request = prepare::request(&observation, options)?;
+        let model = separator.model().and_then(|model| model.path()).map(absolute);
+        let files = observation.files().into_iter().map(|(_, path)| path).chain(model).collect();
+        let provenance = summary::provenance(separator, &observation);
+        let observation = prepare::prepare(separator, observation, options, &request, progress)?;
+        let ordering = options.open.ordering;
+        let cleaner = Self { separator, observation, request, ordering, provenance, files };
+        match &options.mask {
+            Some(mask) => cleaner.with_mask(&Source::File(mask.clone())),
+            None => Ok(cleaner),
         }
-        let beam = beams::equalize(maps, &mut bands, &sample, progress)?;
-        let mask = options.mask.as_ref();
-        let sources = inputs.iter().map(|input| &input.source).chain(mask);
-        let files =
-            sources.filter_map(Source::path).chain(model.path()).map(Path::to_owned).collect();
-        let provenance = summary::provenance(model, &name, maps, &bands, mask, beam);
-        Ok(Self {
-            name,
-            maps: separation,
-            axes,
-            trust: options.trust,
-            bands,
-            cut,
-            provenance,
-            files,
-        })
     }
 
-    /// The output's grid.
+    /// Leaves out the pixels where a mask of any nside and ordering is zero.
+    pub fn with_mask(mut self, mask: &Source<'_>) -> Result<Self> {
+        let (masks, grid) = (mask.masks(self.ordering)?, self.observation.grid());
+        let mut cut = vec![false; grid.pixels()];
+        let is_read = |field: &&[Stokes]| {
+            self.observation.bands().iter().any(|b| b.stokes.contains(&field[0]))
+        };
+        for field in Stokes::fields(&Stokes::ALL).filter(is_read) {
+            let kept = masks.of(field[0]).kept(grid).map_err(|e| e.in_file(mask.mask_label()))?;
+            cut.iter_mut().zip(kept).for_each(|(cut, kept)| *cut |= !kept);
+        }
+        self.observation = self.observation.masked(cut);
+        let name = mask.path().map_or("an array".into(), summary::file_name);
+        self.provenance = self.provenance.with("MASK", name, "");
+        self.files.extend(mask.path().map(absolute));
+        Ok(self)
+    }
+
+    /// The same with the network run by a board or by the float reference, and not by the engine.
+    #[must_use]
+    pub fn on(mut self, network: &'a dyn Runner) -> Self {
+        self.request.network = Some(network);
+        self
+    }
+
+    /// The grid on which the bands are mixed.
     pub fn grid(&self) -> Grid {
-        self.bands[0].grid
-    }
-
-    /// The inputs' files, in the model's order.
-    pub(crate) fn labels(&self) -> impl Iterator<Item = &Path> {
-        self.bands.iter().map(|band| band.label.as_path())
-    }
-
-    /// The whole inputs, in the model's order and without the mask.
-    pub(crate) fn band_maps(&self) -> Result<Vec<BandMap>> {
-        let read =
-            |band: &Band<'_>| Ok(BandMap { map: band.to_map()?, beam_arcmin: band.beam_arcmin });
-        self.bands.iter().map(read).collect()
+        self.observation.grid()
     }
 
     /// Cleans into memory.
-    pub fn to_map(&self, network: &dyn Network, progress: &dyn Progress) -> Result<Cleaned> {
-        let stokes = &self.maps.stokes_out;
-        let mut planes: Vec<_> =
-            stokes.iter().map(|_| Vec::with_capacity(self.grid().pixels())).collect();
-        let mut sink = |block: &[&[f32]]| {
-            planes
-                .iter_mut()
-                .zip(block)
-                .for_each(|(plane, values)| plane.extend_from_slice(values));
-            Ok(())
-        };
-        let summary = self.run(network, &mut sink, progress)?;
-        let map = (stokes.iter().zip(planes))
-            .try_fold(Map::new(self.grid()), |map, (&stokes, values)| map.with(stokes, values))?;
-        let header = self.provenance.clone().merged(&summary.header());
-        Ok(Cleaned { map, summary, header, files: self.files.clone() })
+    pub fn to_map(&self, progress: &dyn Progress) -> Result<Cleaned> {
+        let (observation, fitted) = self.fit(progress)?;
+        self.collect(&observation, &*fitted, progress)
     }
 
-    /// Cleans into a FITS file. A per-pixel model never holds the whole sky in memory.
-    pub fn to_file(
-        &self,
-        path: &Path,
-        network: &dyn Network,
-        progress: &dyn Progress,
-    ) -> Result<Summary> {
-        output::check(path, &self.files)?;
-        let header = self.provenance.clone().merged(&Summary::default().header());
-        let mut writer =
-            MapWriter::create(path, self.grid(), &self.maps.stokes_out, None, &header)?;
-        let summary = self.run(network, &mut |block| Ok(writer.append(block)?), progress)?;
+    /// Cleans into a FITS file, with any halves beside it at [`half_paths`]. A per-pixel model
+    /// never holds the whole sky in memory, unless bands had to be smoothed or added.
+    pub fn to_file(&self, path: &Path, progress: &dyn Progress) -> Result<Summary> {
+        let has_halves = self.observation.halves().is_some();
+        cleaned::check_outputs(path, has_halves, &self.files)?;
+        let (observation, fitted) = self.fit(progress)?;
+        let output = fitted.output();
+        let Some(blockwise) = fitted.blockwise().filter(|_| !has_halves && self.is_final(&output))
+        else {
+            let cleaned = self.collect(&observation, &*fitted, progress)?;
+            return cleaned.write(path).map(|()| cleaned.summary);
+        };
+        let header = self.header(&*fitted, &Summary::default());
+        let (mut writer, mut tally) =
+            (output.band.writer(path, output.grid, &header)?, Tally::default());
+        let mut sink = |block: &[&[f32]]| {
+            tally.add(block);
+            Ok(writer.append(block)?)
+        };
+        let out_of_range = blockwise.run(&observation, &mut sink, progress)?;
+        let summary = self.summarize(tally, &output, out_of_range)?;
         writer.commit_with(&summary.header())?;
         Ok(summary)
     }
 
-    fn run(
+    /// The observation as the separator sees it, and the separator fitted to it.
+    fn fit(&self, progress: &dyn Progress) -> Result<(Observation<'a>, Box<dyn Fitted + 'a>)> {
+        let mut observation = self.observation.clone();
+        if self.separator.needs_zero_levels() && !self.request.trust {
+            observation = prepare::level(observation, progress)?;
+        }
+        let fitted = self.separator.fit(&observation, &self.request, progress)?;
+        Ok((observation, fitted))
+    }
+
+    fn collect(
         &self,
-        network: &dyn Network,
-        sink: &mut Sink<'_>,
+        observation: &Observation<'_>,
+        fitted: &dyn Fitted,
         progress: &dyn Progress,
-    ) -> Result<Summary> {
-        let mut tally = Tally::default();
-        let mut counted = |block: &[&[f32]]| {
-            tally.add(block);
-            sink(block)
+    ) -> Result<Cleaned> {
+        let apply = |observation: &Observation<'_>| {
+            let (map, out_of_range) = match fitted.blockwise() {
+                Some(blockwise) => blockwise.collect(observation, progress)?,
+                None => (fitted.apply(observation, progress)?, 0),
+            };
+            Ok::<_, Error>((self.finish(map, fitted.output())?, out_of_range))
         };
-        let out_of_range = match &self.maps.geometry {
-            Geometry::Pixel => {
-                let (maps, bands, cut) = (&self.maps, &self.bands[..], self.cut.as_deref());
-                pixels::Stream { maps, bands, cut, network }.run(&mut counted, progress)?
-            }
-            Geometry::Patch(layout) => self.run_patches(layout, network, &mut counted, progress)?,
+        let ((map, output), out_of_range) = apply(observation)?;
+        let mut summary = self.summarize(Tally::of(&map), &output, out_of_range)?;
+        let halves = match observation.halves() {
+            Some([first, second]) => Some([apply(&first)?.0.0, apply(&second)?.0.0]),
+            None => None,
         };
-        let summary = tally.finish(&self.name, self.grid(), out_of_range);
+        summary.half_digests =
+            halves.as_ref().map(|maps| maps.each_ref().map(|map| Tally::of(map).digest()));
+        let header = self.header(fitted, &summary);
+        Ok(Cleaned { map, halves, band: output.band, summary, header, files: self.files.clone() })
+    }
+
+    /// Whether an output has the beam and the nside that were asked for.
+    fn is_final(&self, output: &Output) -> bool {
+        self.request.nside.is_none_or(|nside| nside == output.grid.nside())
+            && (self.request.beam.is_none() || self.request.beam == output.band.beam)
+    }
+
+    /// Brings a separator's output to them.
+    fn finish(&self, map: Map, output: Output) -> Result<(Map, Output)> {
+        if self.is_final(&output) {
+            return Ok((map, output));
+        }
+        let nside = self.request.nside.unwrap_or(map.nside());
+        let raw = Observation::from_maps([(output.band, map)])?;
+        let done = match self.request.beam.as_ref().or(raw.bands()[0].beam.as_ref()) {
+            Some(beam) => raw.smoothed(beam, nside)?,
+            None => raw.at_nside(nside)?,
+        };
+        Ok((done.weighted_map(0)?, Output { grid: done.grid(), band: done.bands()[0].clone() }))
+    }
+
+    fn summarize(&self, tally: Tally, output: &Output, out_of_range: usize) -> Result<Summary> {
+        let summary = tally.finish(&self.separator.name(), output.grid, &output.band, out_of_range);
         if summary.missing == summary.pixels {
             return Err(Error::invalid(format!(
                 "no pixel is left: {} are missing, masked or without weight in some band, and \
                  {out_of_range} are out of the model's range; check the mask and the units",
-                summary.pixels - out_of_range
+                summary.pixels.saturating_sub(out_of_range)
             )));
         }
         Ok(summary)
     }
 
-    /// Returns the number of pixels withheld although their inputs were there.
-    fn run_patches(
-        &self,
-        layout: &PatchLayout,
-        network: &dyn Network,
-        sink: &mut Sink<'_>,
-        progress: &dyn Progress,
-    ) -> Result<usize> {
-        let mut absent = self.cut.clone().unwrap_or_else(|| vec![false; self.grid().pixels()]);
-        let mut bands = self.band_maps()?;
-        for (_, values) in bands.iter().flat_map(|band| band.map.planes()) {
-            absent.iter_mut().zip(values).for_each(|(absent, value)| *absent |= value.is_nan());
-        }
-        bands.iter_mut().for_each(|band| band.map.blank(&absent));
-        let cleaner =
-            PatchCleaner::with(&self.maps, layout, self.axes, &bands, self.trust, progress)?;
-        let mut map = cleaner.separate(&self.maps, layout, &bands, network, progress)?;
-        map.blank(&absent);
-        let planes = self.maps.stokes_out.iter().map(|&stokes| map.require(stokes));
-        sink(&planes.collect::<Result<Vec<_>, _>>()?)?;
-        Ok(map.missing() - absent.iter().filter(|&&absent| absent).count())
+    fn header(&self, fitted: &dyn Fitted, summary: &Summary) -> Header {
+        self.provenance.clone().merged(&summary::weights(fitted)).merged(&summary.header())
     }
+}
+
+/// A path that still names its file after the working folder changes.
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
 }

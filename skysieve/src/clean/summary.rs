@@ -6,23 +6,24 @@ use std::path::Path;
 use engine::Digest;
 use serde::Serialize;
 use sha2::{Digest as _, Sha256};
-use sky::Grid;
 use sky::fits::Header;
+use sky::harmonics::Spin;
+use sky::observation::ObservedBand;
+use sky::{Grid, Map, Observation};
 
-use super::Source;
-use super::bands::Band;
-use crate::Model;
-use crate::card::Separation;
+use crate::separate::{Fitted, Separator};
 
 /// The outcome of cleaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Summary {
-    /// The model's name.
+    /// The name of the model or the method.
     pub model: String,
     /// The output's resolution.
     pub nside: usize,
     /// The output's ordering.
     pub ordering: String,
+    /// The FWHM of the output's beam, if that is a known Gaussian.
+    pub beam_arcmin: Option<f64>,
     /// Pixels on the sky.
     pub pixels: usize,
     /// Pixels withheld, for missing or out-of-range input.
@@ -31,6 +32,9 @@ pub struct Summary {
     pub out_of_range: usize,
     /// The engine's digest of the output, pixel after pixel, as 16 hexadecimal digits.
     pub digest: String,
+    /// The same for each half, if the inputs had halves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub half_digests: Option<[String; 2]>,
 }
 
 impl Summary {
@@ -45,9 +49,12 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { model, nside, ordering, pixels, missing, out_of_range, digest } = self;
+        let Self { model, nside, ordering, pixels, missing, out_of_range, digest, .. } = self;
         writeln!(f, "model    {model}")?;
         writeln!(f, "pixels   {pixels} (nside {nside}, {ordering})")?;
+        if let Some(fwhm) = self.beam_arcmin {
+            writeln!(f, "beam     {fwhm:.1}′")?;
+        }
         writeln!(f, "missing  {missing} ({out_of_range} out of range)")?;
         writeln!(f, "digest   {digest}")
     }
@@ -62,6 +69,20 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub fn of(map: &Map) -> Self {
+        const BLOCK: usize = 1 << 14;
+        let (mut tally, pixels) = (Self::default(), map.grid().pixels());
+        for first in (0..pixels).step_by(BLOCK) {
+            let block = map.planes().map(|(_, values)| &values[first..pixels.min(first + BLOCK)]);
+            tally.add(&block.collect::<Vec<_>>());
+        }
+        tally
+    }
+
+    pub fn digest(&self) -> String {
+        format!("{:016x}", self.digest.value())
+    }
+
     pub fn add(&mut self, planes: &[&[f32]]) {
         self.missing += planes[0].iter().map(|value| usize::from(value.is_nan())).sum::<usize>();
         // Processors differ in the NaN that arithmetic gives.
@@ -85,48 +106,64 @@ impl Tally {
         self.digest.update(&self.rows);
     }
 
-    pub fn finish(self, model: &str, grid: Grid, out_of_range: usize) -> Summary {
+    pub fn finish(
+        self,
+        model: &str,
+        grid: Grid,
+        band: &ObservedBand,
+        out_of_range: usize,
+    ) -> Summary {
         Summary {
             model: model.into(),
             nside: grid.nside().get(),
             ordering: grid.ordering().to_string(),
+            beam_arcmin: band.beam.as_ref().and_then(|beam| beam.fwhm_arcmin()),
             pixels: grid.pixels(),
             missing: self.missing,
             out_of_range,
-            digest: format!("{:016x}", self.digest.value()),
+            digest: self.digest(),
+            half_digests: None,
         }
     }
 }
 
 /// What went into a map. It has no date and no folders, so equal runs give equal files.
-pub fn provenance(
-    model: &Model,
-    model_name: &str,
-    maps: &Separation,
-    bands: &[Band<'_>],
-    mask: Option<&Source<'_>>,
-    beam_arcmin: Option<f64>,
-) -> Header {
-    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let sha256: String = Sha256::digest(model.bytes()).iter().map(|b| format!("{b:02x}")).collect();
+pub fn provenance(separator: &dyn Separator, observation: &Observation<'_>) -> Header {
     let mut header = Header::new()
         .with("CREATOR", concat!("Skysieve ", env!("CARGO_PKG_VERSION")), "")
-        .with("MODEL", model_name, "")
-        .with("MODELSHA", sha256, "")
-        .with("INSTRUME", maps.instrument.as_str(), "")
-        .with("COMPNENT", maps.target.component.as_str(), "what was extracted");
-    if let Some(ghz) = maps.target.ghz {
-        header = header.with("FREQ", ghz, "[GHz]");
+        .with("MODEL", separator.name(), "");
+    let mut instrument = observation.instrument().map(|instrument| instrument.name.clone());
+    if let Some(model) = separator.model() {
+        let sha256 = Sha256::digest(model.bytes());
+        header = header.with(
+            "MODELSHA",
+            String::from_iter(sha256.iter().map(|b| format!("{b:02x}"))),
+            "",
+        );
+        instrument = instrument.or_else(|| Some(model.card().ok()?.maps?.instrument));
     }
-    if let Some(beam) = beam_arcmin {
-        header = header.with_beam(beam);
+    if let Some(instrument) = instrument {
+        header = header.with("INSTRUME", instrument, "");
     }
-    for ((band, input), number) in maps.bands.iter().zip(bands).zip(1..1000) {
+    for (band, number) in observation.bands().iter().zip(1..1000) {
         header = header.with(&format!("BAND{number}"), band.name.as_str(), "");
-        header = header.with(&format!("INPUT{number}"), name(&input.label), "");
+        header =
+            header.with(&format!("INPUT{number}"), file_name(observation.label(number - 1)), "");
     }
-    match mask {
-        Some(mask) => header.with("MASK", mask.path().map_or("an array".into(), name), ""),
-        None => header,
+    header.merged(&observation.split().header())
+}
+
+/// Each band's weight in T and in polarization, if the method has one for the whole sky.
+pub fn weights(fitted: &dyn Fitted) -> Header {
+    let mut header = Header::new();
+    for (spin, stem) in [(Spin::Zero, "TWGHT"), (Spin::Two, "PWGHT")] {
+        for (&weight, number) in fitted.weights(spin).unwrap_or_default().iter().zip(1..1000) {
+            header = header.with(&format!("{stem}{number}"), weight, "the band's weight");
+        }
     }
+    header
+}
+
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

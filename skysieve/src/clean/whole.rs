@@ -4,8 +4,13 @@ use sky::Ordering;
 use sky::fits::ReadOptions;
 use sky::observation::{Expected, OpenOptions};
 
-use super::{BandMap, Input};
+use super::Input;
 use crate::{Progress, Result};
+
+pub(crate) struct BandMap {
+    pub map: sky::Map,
+    pub beam_arcmin: Option<f64>,
+}
 
 pub(crate) trait ReadMap {
     /// The map in RING order, and its beam if that is stated.

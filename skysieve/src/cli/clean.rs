@@ -5,15 +5,17 @@ use std::path::PathBuf;
 use super::Context;
 use super::board::{BoardArgs, WithBoard};
 use super::inputs::{MapArgs, ModelArgs};
-use crate::Result;
-use crate::clean::Cleaner;
+use crate::clean::{Cleaner, half_paths};
+use crate::separate::METHODS;
+use crate::{Result, output};
 
 /// Extract the CMB or a Galactic component from one map for each band
 #[derive(Debug, clap::Args)]
+#[command(after_help = methods())]
 pub struct Args {
     #[command(flatten)]
     model: ModelArgs,
-    /// The FITS file to write
+    /// The FITS file to write; halves go beside it, as OUT_half1.fits and OUT_half2.fits
     #[arg(short, long, value_name = "OUT.fits")]
     output: PathBuf,
     #[command(flatten)]
@@ -22,12 +24,27 @@ pub struct Args {
     board: BoardArgs,
 }
 
+fn methods() -> String {
+    let lines = METHODS.iter().map(|method| format!("\n  {:15}{}", method.name, method.summary));
+    format!(
+        "MODEL may also be one of these methods, which take any bands:{}",
+        String::from_iter(lines)
+    )
+}
+
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let model = args.model.load()?;
-    let cleaner = Cleaner::open(&model, &args.maps.inputs(), &args.maps.options(), context)?;
-    let (summary, board) = args
-        .board
-        .run(&model, context, |network| cleaner.to_file(&args.output, network, context))?;
+    let (separator, inputs) = (args.model.separator()?, args.maps.inputs());
+    output::check(&args.output, inputs.iter().filter_map(|input| input.source.path()))?;
+    let cleaner = Cleaner::open(&*separator, &inputs, &args.maps.options, context)?;
+    let (summary, board) = match separator.model() {
+        Some(model) => args
+            .board
+            .run(model, context, |network| cleaner.on(network).to_file(&args.output, context))?,
+        None => (cleaner.to_file(&args.output, context)?, None),
+    };
+    let halves = half_paths(&args.output).into_iter().filter(|_| summary.half_digests.is_some());
+    let files = [args.output].into_iter().chain(halves);
+    let wrote: Vec<_> = files.map(|path| format!("wrote    {}", path.display())).collect();
     WithBoard { report: &summary, board }
-        .print(context, format_args!("{summary}wrote    {}", args.output.display()))
+        .print(context, format_args!("{summary}{}", wrote.join("\n")))
 }

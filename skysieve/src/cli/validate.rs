@@ -31,7 +31,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             validate_array(&model, &float, npy::read(path)?.view(), context)
                 .map_err(|e| e.in_file(path))?
         }
-        _ => validate(&model, &float, &args.maps.inputs(), &args.maps.options(), context)?,
+        _ => validate(&model, &float, &args.maps.inputs(), &args.maps.options, context)?,
     };
     context.report(&validation, &validation)?;
     validation.check(args.tolerance)

@@ -158,7 +158,10 @@ impl<'a> Spectra<'a> {
         covariance.set_diagonal(&(covariance.diagonal() * (1.0 + 1e-6)));
         let Some(root) = covariance.cholesky() else { return Ok(Evidence::OwnBeams) };
         let power = |pattern: &DVector<f64>| 1.0 / pattern.dot(&root.solve(pattern));
-        let preference = power(&DVector::repeat(bands.len(), 1.0)) / power(&pattern);
+        let common = power(&DVector::repeat(bands.len(), 1.0));
+        let preference = common / power(&pattern);
+        let shows_cmb = common > 0.2 * middle.covariance.diagonal().min()
+            && common > 4.0 * middle.covariance.symmetric_eigenvalues().min();
         // Noise alone makes it as low as the least of the pattern, squared.
         if preference < 0.5 * pattern.min() * pattern.min() {
             return Ok(Evidence::OwnBeams);
@@ -199,7 +202,7 @@ impl<'a> Spectra<'a> {
             && kernel(middle, high, 4.0) > 0.0
         {
             Evidence::SmoothNoise
-        } else if preference > 1.1 + 20.0 / middle.modes {
+        } else if shows_cmb && preference > 1.1 + 20.0 / middle.modes {
             Evidence::CommonBeam
         } else {
             Evidence::OwnBeams

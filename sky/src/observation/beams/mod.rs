@@ -225,6 +225,12 @@ impl Observation<'_> {
             .try_fold(0.0, |widest: f64, band| least(band).map(|own| widest.max(own)))
     }
 
+    /// The FWHM of a band's beam in arcminutes. For a table, it is that of the Gaussian that falls
+    /// to a half at the same multipole.
+    pub fn beam_width(&self, band: usize) -> Result<f64> {
+        self.require_beam(band).map(width)
+    }
+
     /// A band's beam, or a refusal that names the options that state it.
     pub fn require_beam(&self, band: usize) -> Result<&Beam> {
         self.bands[band].beam.as_ref().ok_or_else(|| {

@@ -4,7 +4,7 @@ use ndarray::ArrayView4;
 use sky::{Stokes, Unit};
 
 use crate::card::{Geometry, PatchLayout, Separation};
-use crate::clean::Network;
+use crate::separate::Runner;
 use crate::{Error, Model, Result};
 
 /// Where the channel axis is in the network's input and output: first as PyTorch has it, or last
@@ -46,7 +46,7 @@ impl Axes {
     }
 
     /// Runs `[run, channel, row, column]`, and returns Q and then U.
-    pub(super) fn run(self, network: &dyn Network, inputs: ArrayView4<f32>) -> Result<Vec<f32>> {
+    pub(super) fn run(self, network: &dyn Runner, inputs: ArrayView4<f32>) -> Result<Vec<f32>> {
         let (runs, _, rows, columns) = inputs.dim();
         let inputs =
             if self.channels_last[0] { inputs.permuted_axes([0, 2, 3, 1]) } else { inputs };
