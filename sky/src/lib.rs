@@ -1,5 +1,6 @@
 //! HEALPix maps, FITS files, harmonics, simulation and power spectra of the microwave sky.
 
+pub mod analysis;
 pub mod channels;
 mod error;
 pub mod fits;

@@ -1,0 +1,92 @@
+use sky::analysis::statistics::{mean, standard_deviation};
+use sky::analysis::{BinnedSpectrum, NullTest, RawSpectrum};
+use sky::simulate::Stream;
+use sky::spectra::Bins;
+
+use crate::assert_near;
+
+/// `count` spectra with these means and a scatter of 1%.
+fn draws(means: &[f64], count: usize, stream: &mut Stream) -> Vec<Vec<f64>> {
+    let mut draw = || means.iter().map(|mean| mean * (1.0 + 0.01 * stream.normal())).collect();
+    (0..count).map(|_| draw()).collect()
+}
+
+#[test]
+fn a_null_test_finds_the_level_of_the_noise_and_the_bin_that_departs() {
+    let simulations = draws(&[4.0; 8], 400, &mut Stream::new(1, 0, "null"));
+    let mut data = [4.0 * 1.06; 8];
+    assert!(NullTest::new(&data, &simulations).worst().1 < 0.3);
+    data[1] *= 1.08;
+    let null = NullTest::new(&data, &simulations);
+    assert_near(null.level, 1.06, 0.001);
+    assert_near(null.level_error, 0.01 / 2.0, 0.0005);
+    assert_near(null.departure(1), (0.08_f64.powi(2) - 0.02_f64.powi(2)).sqrt(), 0.002);
+    assert_eq!((null.departure(0), null.worst().0), (0.0, 1));
+    assert_near(null.worst().1, 7.7, 0.7);
+}
+
+/// Student's t of 5 with 4 degrees of freedom has the tail of a Gaussian at 2.67σ.
+#[test]
+fn few_simulations_make_a_departure_less_significant() {
+    let step = 0.1 / (2.5_f64 * 1.2).sqrt();
+    let simulations = [-2.0, -1.0, 0.0, 1.0, 2.0].map(|at| vec![1.0 + at * step, 1.0 + at * step]);
+    assert_near(NullTest::new(&[1.5, 1.0], &simulations).worst().1, 2.67, 0.02);
+}
+
+#[test]
+fn gain_and_noise_are_undone_and_what_is_left_of_the_galaxy_is_an_error() {
+    let (gain, cmb, noise, galaxy) = (0.64, 100.0, 300.0, [8.0; 4]);
+    let mut stream = Stream::new(2, 0, "spectra");
+    let simulations = draws(&[gain * (cmb + noise) + 8.0; 4], 2000, &mut stream);
+    let null = NullTest::new(&[1.1; 4], &draws(&[1.0; 4], 2000, &mut stream));
+    let mut raw = RawSpectrum {
+        data: &[gain * (150.0 + 1.1 * noise); 4],
+        simulations: simulations.iter().map(Vec::as_slice).collect(),
+        cmb: vec![cmb; 4],
+        galaxy: &galaxy,
+        gain,
+        noisy: vec![&null, &null],
+        shared_noise: Some((&null, 0.05)),
+    };
+    let found = raw.corrected();
+    assert_near(found.values[0], 150.0, 0.5);
+    assert_near(found.noise_level[0], 330.0 * 0.05_f64.hypot(0.01 / 2.0_f64.sqrt()), 0.1);
+    assert_near(found.statistical_errors()[0], 0.01 * (400.0 + 8.0 / gain), 0.25);
+    // The two systematic parts move all bins together, so they do not average down.
+    assert_near(found.mean(&[0.25; 4]).1, 2.06_f64.hypot(16.66).hypot(12.5), 0.15);
+    raw.shared_noise = None;
+    assert_near(raw.corrected().values[0], 480.0, 1e-9);
+}
+
+#[test]
+fn chi_squared_discounts_a_shift_that_a_systematic_error_allows() {
+    let independent = (0..4).map(|bin| (0..4).map(|at| 2.0 * f64::from(at == bin)).collect());
+    let (values, statistical) = (vec![6.0; 4], independent.collect());
+    let mut spectrum = BinnedSpectrum { values, statistical, ..BinnedSpectrum::default() };
+    let model = [0.0, 0.0, 0.0, f64::NAN];
+    assert_eq!(spectrum.chi_squared(&model), Some((27.0, 3)));
+    spectrum.foreground = vec![6.0; 4];
+    assert_near(spectrum.chi_squared(&model).unwrap().0, 27.0 / 28.0, 1e-12);
+}
+
+#[test]
+fn a_peak_and_its_errors_are_recovered_from_the_scatter_within_bins() {
+    let bins = Bins::linear(10, 361).unwrap();
+    let peak = |ell: usize| 5750.0 * (-0.5 * ((ell as f64 - 220.0) / 95.0).powi(2)).exp();
+    let fit = |number| {
+        let mut stream = Stream::new(3, number, "peak");
+        let dl: Vec<_> = (0..362).map(|ell| peak(ell) * (1.0 + 0.15 * stream.normal())).collect();
+        BinnedSpectrum::from_scatter(&bins, |ell| dl[ell])
+            .peak(&bins.centres(), 130.0..310.0)
+            .unwrap()
+    };
+    let fits: Vec<_> = (0..200).map(fit).collect();
+    for (at, truth) in [220.0, 5750.0].into_iter().enumerate() {
+        let values: Vec<_> = fits.iter().map(|fit| fit[at].value).collect();
+        assert_near(mean(values.clone()) / truth, 1.0, 0.005);
+        let stated = mean(fits.iter().map(|fit| fit[at].error));
+        assert_near(standard_deviation(&values) / stated, 1.1, 0.2);
+    }
+    let rising = BinnedSpectrum::from_scatter(&bins, |ell| (ell * ell) as f64);
+    assert!(rising.peak(&bins.centres(), 130.0..310.0).is_none());
+}

@@ -1,0 +1,11 @@
+//! The studies' numerics against answers that are known in closed form.
+
+mod bandpowers;
+mod mixing;
+mod patches;
+mod sphere;
+
+#[track_caller]
+fn assert_near(found: f64, expected: f64, tolerance: f64) {
+    assert!((found - expected).abs() < tolerance, "{found} is not {expected} ± {tolerance}");
+}
