@@ -3,9 +3,13 @@
 //! A [`Separator`] is fitted once, and the [`Fitted`] weights then serve the whole survey, its
 //! halves and any simulation. A new method is one file here, and one line in [`METHODS`].
 
+mod ilc;
+mod least_squares;
+mod linear;
 mod network;
 mod patches;
 mod pixels;
+mod wiener;
 
 use std::path::Path;
 
@@ -14,8 +18,11 @@ use sky::harmonics::{Beam, Spin};
 use sky::observation::{Expected, ObservedBand};
 use sky::{Grid, Map, Nside, Observation};
 
+pub use self::ilc::Ilc;
+pub use self::least_squares::LeastSquares;
 pub use self::network::Runner;
 pub use self::patches::PatchCleaner;
+pub use self::wiener::Wiener;
 use crate::{Error, Model, Progress, Result, builtin};
 
 /// A method that has a name of its own. Models are named by [`builtin`] or by their files.
@@ -30,7 +37,23 @@ pub struct Method {
 }
 
 /// Every named method.
-pub const METHODS: &[Method] = &[];
+pub const METHODS: &[Method] = &[
+    Method {
+        name: "ilc",
+        summary: "the CMB by the internal linear combination of any bands",
+        build: |_| Ok(Box::new(Ilc)),
+    },
+    Method {
+        name: "least-squares",
+        summary: "the CMB by a fit with foregrounds of fixed spectra",
+        build: |_| Ok(Box::new(LeastSquares)),
+    },
+    Method {
+        name: "wiener",
+        summary: "polarized synchrotron by a Wiener filter",
+        build: |_| Ok(Box::new(Wiener)),
+    },
+];
 
 /// A method by its name, a built-in model by its name, or a `.sieve` file.
 pub fn load(name: impl AsRef<Path>, kernel: Kernel) -> Result<Box<dyn Separator>> {
