@@ -1,11 +1,15 @@
 """Holds `skysieve study quijote` to its error bars, on skies made with healpy and NumPy.
 
-The skies owe nothing to Skysieve's simulator. Each is Gaussian, with one slope from -3.6 to -2, one
-BB/EE from 0.1 to 1 and one amplitude. The halves differ in depth, and their noise is uneven. It is
-white in half of the skies, and in the others has a 1/f part and is correlated within each horn.
-The pixel window comes from the folder that SKYSIEVE_DATA names.
+The skies owe nothing to Skysieve's simulator. Each has one slope from -3.6 to -2, one BB/EE from 0.1
+to 1 and one amplitude. It is Gaussian; or patchy, which is that times exp(0.7 g) for a smooth unit
+field g; or Gaussian with polarized radio sources. The halves differ in depth, and their noise is
+uneven. It is white in half of the skies, and in the others has a 1/f part and is correlated within
+each horn. The pixel window comes from the folder that SKYSIEVE_DATA names.
 
-Exits with 1 unless, for every quantity, the bias is under half the error bar and 58 to 78% of the
+A patchy sky has other spectra in each region. Its truth is the mean of what `skysieve regions` finds
+in further skies with the same g and no noise.
+
+Exits with 1 unless, for every quantity, the bias is under 0.2 of the error bar and 60 to 76% of the
 intervals hold the truth. With few skies, each limit is widened to three standard errors.
 """
 
@@ -28,6 +32,8 @@ Maps = NDArray[np.float64]
 NSIDE, LMAX = 128, 383
 SHARES = {"half1": 0.45, "half2": 0.55}
 QUANTITIES = ["A_EE", "A_BB", "alpha_EE", "alpha_BB", "ratio"]
+KINDS = ["gaussian", "patchy", "sources"]
+TRUE_SKIES = 12
 ELL = np.maximum(np.arange(LMAX + 1), 2)
 
 
@@ -38,6 +44,7 @@ class Case(NamedTuple):
     slope: float
     ratio: float
     one_over_f: bool
+    kind: str
 
     def truth(self, quantity: str) -> float:
         """The value that the study should find."""
@@ -46,7 +53,7 @@ class Case(NamedTuple):
 
 
 def cases(count: int) -> list[Case]:
-    """The 36 kinds of sky, over and over, in an order that mixes them from the start."""
+    """The kinds of sky, over and over, in an order that mixes them from the start."""
     amplitudes, slopes, ratios = [1.5, 30, 0.5, 6], [-2, -3.6, -2.8], [0.1, 1, 0.3]
     return [
         Case(
@@ -54,6 +61,7 @@ def cases(count: int) -> list[Case]:
             slopes[at % 3],
             ratios[(at + at // 12) % 3 if at % 2 else (2 * at + at // 12) % 3],
             (at + at // 4) % 2 == 1,
+            KINDS[(at // 4 + at // 12 + at) % 3],
         )
         for at in range(count)
     ]
@@ -90,17 +98,52 @@ def unit_noise(rng: np.random.Generator, one_over_f: bool) -> list[Maps]:
     return bands
 
 
-def write_survey(folder: Path, case: Case, seed: int) -> list[Path]:
-    """Writes both halves of each band, in the release's columns and units."""
-    rng = np.random.default_rng(seed)
-    ee = case.amplitude * (ELL / 80) ** case.slope
-    sky = [modes(rng, ee), modes(rng, case.ratio * ee)]
+def window(arcmin: float) -> Maps:
+    """A Gaussian beam times the pixel window."""
     aux = Path(os.environ["SKYSIEVE_DATA"]) / "healpix_aux"
     pixel = hp.read_cl(aux / f"pixel_window_n{NSIDE:04}.fits")[1][: LMAX + 1]
-    signals = []
+    return np.array(
+        pixel * hp.gauss_beam(np.radians(arcmin / 60), LMAX, pol=True)[:, 1]
+    )
+
+
+def synchrotron(case: Case, seed: int, number: int) -> list[NDArray[np.complex128]]:
+    """E and B of one of the skies that share a seed's patchiness."""
+    rng = np.random.default_rng([seed, number, 1])
+    ee = case.amplitude * (ELL / 80) ** case.slope
+    sky = [modes(rng, ee), modes(rng, case.ratio * ee)]
+    if case.kind != "patchy":
+        return sky
+    smooth = modes(np.random.default_rng([seed, 0, 2]), np.exp(-((ELL / 15) ** 2)))
+    g = hp.alm2map(smooth, NSIDE)
+    maps = synthesize(sky, np.ones(LMAX + 1)) * np.exp(0.7 * g / g.std() - 0.49)
+    return list(hp.map2alm_spin(maps, 2, LMAX))
+
+
+def radio_sources(rng: np.random.Generator, ghz: float) -> Maps:
+    """Q and U in µK of sources with dN/dS = 51 S^-2.15 per sr from 0.05 to 100 Jy, and ln(percent
+    of polarization) = 0.7 ± 1. The same generator gives the same sources at any frequency."""
+    count = rng.poisson(4 * np.pi * 51 / 1.15 * 0.05**-1.15)
+    jansky = np.minimum(0.05 * rng.uniform(size=count) ** (-1 / 1.15), 100)
+    jansky *= 0.01 * np.minimum(rng.lognormal(0.7, 1, count), 30)
+    jansky *= (ghz / 11.1) ** rng.normal(-0.3, 0.4, count)
+    microkelvin = (
+        jansky * cmb_per_rj(ghz) / (0.0307236 * ghz**2 * hp.nside2pixarea(NSIDE))
+    )
+    plane = np.zeros(hp.nside2npix(NSIDE), complex)
+    angles = np.exp(2j * np.pi * rng.uniform(size=count))
+    np.add.at(plane, rng.integers(plane.size, size=count), microkelvin * angles)
+    return np.array([plane.real, plane.imag])
+
+
+def write_survey(folder: Path, case: Case, seed: int) -> list[Path]:
+    """Writes both halves of each band, in the release's columns and units."""
+    rng, sky, signals = np.random.default_rng(seed), synchrotron(case, seed, 0), []
     for ghz, arcmin, _ in BANDS.values():
-        beam = hp.gauss_beam(np.radians(arcmin / 60), LMAX, pol=True)[:, 1]
-        signals.append(synthesize(sky, beam * pixel) * response(ghz) / response(11.1))
+        signals.append(synthesize(sky, window(arcmin)) * response(ghz) / response(11.1))
+        if case.kind == "sources":
+            sources = radio_sources(np.random.default_rng([seed, 0, 3]), ghz)
+            signals[-1] += synthesize(hp.map2alm_spin(sources, 2, LMAX), window(arcmin))
     x, _, z = hp.pix2vec(NSIDE, np.arange(hp.nside2npix(NSIDE)))
     depth, paths = np.exp(0.4 * np.sin(15 * x + 9 * z)), []
     for half, share in SHARES.items():
@@ -123,45 +166,80 @@ def write_survey(folder: Path, case: Case, seed: int) -> list[Path]:
 
 
 class Result(NamedTuple):
-    """One quantity in one region."""
+    """One quantity in one region: its value less the truth, and its error."""
 
     case: Case
     quantity: str
-    value: float
+    offset: float
     error: float
 
 
-def read_results(folder: Path, case: Case, method: str) -> list[Result]:
+def run(*command: str | Path) -> None:
+    """Runs a command, and stops with its message if it fails."""
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise SystemExit(done.stderr)
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    """The rows of a table that belong to single regions."""
+    with path.open(encoding="utf-8") as file:
+        return [row for row in csv.DictReader(file) if row["region"].isdigit()]
+
+
+def patchy_truth(
+    skysieve: str, out: Path, case: Case, seed: int
+) -> list[dict[str, str]]:
+    """What `regions` finds in skies like the survey's, within the survey's mask."""
+    rows, path = [], out / "sky.fits"
+    colatitude, _ = hp.Rotator(coord="GC")(*hp.pix2ang(NSIDE, np.arange(12 * NSIDE**2)))
+    outside = np.abs(np.degrees(colatitude) - 52) > 32
+    for number in range(1, TRUE_SKIES + 1):
+        table = out / f"truth{number}.csv"
+        if not table.exists():
+            maps = synthesize(synchrotron(case, seed, number), window(60))
+            maps[:, outside] = hp.UNSEEN
+            names = ["Q_STOKES", "U_STOKES"]
+            hp.write_map(path, maps, column_names=names, coord="G", overwrite=True)
+            run(skysieve, "regions", path, "--unit=uK_CMB", "--beam=60", "-o", table)
+        rows += read_rows(table)
+    return rows
+
+
+def read_results(
+    out: Path, case: Case, method: str, truths: list[dict[str, str]]
+) -> list[Result]:
     """A method's results, with errors that leave out calibration, as in regions.csv."""
-    with (folder / "table2.csv").open(encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file) if row["region"].isdigit()]
-    return [
-        Result(
-            case,
-            name,
-            float(row[name]),
-            float(np.hypot(float(row[f"{name}_stat"]), float(row[f"{name}_sys"]))),
-        )
-        for row, name in itertools.product(rows, QUANTITIES)
-        if row["method"] == method and row[name]
-    ]
+    results = []
+    for row, name in itertools.product(read_rows(out / "table2.csv"), QUANTITIES):
+        if row["method"] == method and row[name]:
+            own = [
+                float(t[name])
+                for t in truths
+                if t["region"] == row["region"] and t[name]
+            ]
+            offset = float(row[name]) - (
+                float(np.mean(own)) if own else case.truth(name)
+            )
+            error = float(
+                np.hypot(float(row[f"{name}_stat"]), float(row[f"{name}_sys"]))
+            )
+            results.append(Result(case, name, offset, error))
+    return results
 
 
 def judge(results: list[Result]) -> tuple[str, bool]:
     """The bias over the error and the coverage in words, and whether both are within limits."""
     if not results:
         return "", True
-    offsets = np.array(
-        [each.value - each.case.truth(each.quantity) for each in results]
-    )
-    errors = np.array([each.error for each in results])
+    offsets, errors = np.array([(each.offset, each.error) for each in results]).T
     kinds = np.array([hash((each.case, each.quantity)) for each in results])
     # An error rises with its own amplitude, so the scale is the mean error of its kind of sky.
     scales = np.array([errors[kinds == kind].mean() for kind in kinds])
     bias, covered = np.mean(offsets / scales), np.mean(np.abs(offsets) < errors)
     chance = 3 / np.sqrt(len(results))
-    good = abs(bias) < max(0.5, chance) and abs(covered - 0.68) < max(
-        0.1, 0.47 * chance
+    good = abs(bias) < max(0.2, chance) and abs(covered - 0.68) < max(
+        0.08, 0.47 * chance
     )
     return f"{bias:+.2f}, {covered:.0%} of {len(results)}", bool(good)
 
@@ -188,7 +266,7 @@ def main() -> None:
     parser.add_argument("--skysieve", default="skysieve", help="the program")
     parser.add_argument("--skies", type=int, default=36, help="each has ten regions")
     parser.add_argument("--quick", action="store_true", help="as the study takes it")
-    parser.add_argument("--method", default="network", help="or wiener, or cross")
+    parser.add_argument("--method", default="wiener", help="or cross")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the studies")
     args = parser.parse_args()
     results = []
@@ -199,12 +277,10 @@ def main() -> None:
                 maps = write_survey(Path(scratch), case, seed)
                 command = [args.skysieve, "study", "quijote", *maps, "-o", out]
                 options = [f"--seed={seed}", "--no-appendix"] + args.quick * ["--quick"]
-                done = subprocess.run(
-                    command + options, capture_output=True, text=True, check=False
-                )
-                if done.returncode != 0:
-                    raise SystemExit(done.stderr)
-            results += read_results(out, case, args.method)
+                run(*command, *options)
+            patchy = case.kind == "patchy"
+            truths = patchy_truth(args.skysieve, out, case, seed) if patchy else []
+            results += read_results(out, case, args.method, truths)
     raise SystemExit(0 if tabulate(results) else 1)
 
 

@@ -152,3 +152,23 @@ fn the_report_is_self_contained_and_names_stay_text() {
     assert!(shell.output().unwrap().status.success());
     assert!(results(&scratch, "study") == results(&scratch, "out"));
 }
+
+/// The files are the starts of those that version 0.1.0 wrote for the same command.
+#[test]
+fn a_folder_of_another_version_is_refused_and_left_intact() {
+    let owner = r#""fingerprint": "cd8d0ba6f62d4c76de38922b4a36dbe1""#;
+    for (name, text) in [
+        ("results.json", format!(r#"{{"study": "wmap", "version": "0.1.0", {owner}}}"#)),
+        ("simulations/00041.json", format!(r#"{{{owner}, "number": 41, "values": {{}}}}"#)),
+    ] {
+        let scratch = Scratch::new();
+        let path = scratch.path("old").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, &text).unwrap();
+        for more in [&["-o", "old"][..], &["-o", "old", "--part", "1/2"]] {
+            scratch.refuses(study(more), &["old", "program version", "another folder"]);
+        }
+        assert_eq!(fs::read_to_string(&path).unwrap(), text);
+        assert_eq!(path.parent().unwrap().read_dir().unwrap().count(), 1);
+    }
+}

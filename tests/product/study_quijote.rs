@@ -67,10 +67,15 @@ fn a_simulated_survey_gives_every_table_and_no_number_outside_the_footprint() {
     let scratch = Scratch::new();
     let results = scratch.json(words("--quick -o out"));
     assert!(says(&results, "have no result: 9, 20"));
-    let ratio = results["values"]["amplitude_error_over_wiener"].as_f64().unwrap();
-    assert_eq!(says(&results, "On spectra the network loses to the Wiener filter"), ratio > 1.02);
+    assert!(results["values"]["amplitude_error_over_cross"].as_f64().unwrap() < 1.0);
+    assert!((0.8..1.2).contains(&results["values"]["map_error_over_wiener"].as_f64().unwrap()));
     let page = fs::read_to_string(scratch.path("out/report.html")).unwrap();
-    assert!(page.contains("Method: default") && page.matches("<img").count() == 8);
+    let files = results["files"].as_array().unwrap().iter().map(|name| name.as_str().unwrap());
+    let figures = files.filter(|name| name.ends_with(".svg") || name.ends_with(".png"));
+    assert!(page.contains("Method: default") && page.matches("<img").count() == 9);
+    assert_eq!(figures.count(), 9);
+    let headline = rows(&scratch, "out/headline.csv");
+    assert!(headline.len() == 15 && number(&headline[14], "true A_EE") > 0.0);
 
     let (regions, truth) = (rows(&scratch, "out/regions.csv"), rows(&scratch, "out/truth.csv"));
     assert!(regions.len() == 12 && regions[0].keys().eq(truth[0].keys()));
@@ -84,7 +89,14 @@ fn a_simulated_survey_gives_every_table_and_no_number_outside_the_footprint() {
     }
 
     let table = rows(&scratch, "out/table2.csv");
-    for method in ["network", "wiener", "cross"] {
+    let network = line(&table, "17", "network");
+    assert!(network["A_EE"].is_empty() && number(&network, "map_error") > 0.0);
+    assert_eq!(line(&table, "17", "wiener")["A_EE"], regions[8]["A_EE"]);
+    let gains = rows(&scratch, "out/bandpowers.csv");
+    let gains: Vec<_> =
+        gains.iter().filter(|row| row["region"] == "17" && row["method"] == "network").collect();
+    assert!(number(gains[0], "EE_gain") > 3.0 * number(gains[5], "EE_gain"));
+    for method in ["wiener", "cross"] {
         let plane = ["17", "18", "19"].map(|region| line(&table, region, method));
         let mean = plane.iter().map(|row| number(row, "A_EE")).sum::<f64>() / 3.0;
         assert!((number(&line(&table, "plane", method), "A_EE") / mean - 1.0).abs() < 1e-12);
@@ -95,9 +107,9 @@ fn a_simulated_survey_gives_every_table_and_no_number_outside_the_footprint() {
         assert!((relative * get("ratio").abs() / get("ratio_stat") - 1.0).abs() < 1e-12);
     }
     // Regions 3 and 13 overlap, as do 1 and 4, so their errors do not average down in full.
-    let high = ["1", "2", "3", "4", "6", "8", "13"].map(|region| line(&table, region, "network"));
+    let high = ["1", "2", "3", "4", "6", "8", "13"].map(|region| line(&table, region, "wiener"));
     let apart = high.iter().fold(0.0, |sum, row| number(row, "A_EE_stat").hypot(sum)) / 7.0;
-    let stated = number(&line(&table, "high latitudes", "network"), "A_EE_stat");
+    let stated = number(&line(&table, "high latitudes", "wiener"), "A_EE_stat");
     assert!((1.03..1.3).contains(&(stated / apart)), "{stated} against {apart}");
 
     let (fdec, curved) = (rows(&scratch, "out/fdec.csv"), rows(&scratch, "out/curvature.csv"));
@@ -117,7 +129,7 @@ fn the_default_keeps_nothing_of_the_prior_and_the_published_method_does() {
     scratch.json(words(&format!("{} --quick --no-appendix -o sound", halves())));
     let table = rows(&scratch, "sound/table2.csv");
     for (name, truth) in QUANTITIES.into_iter().zip(truth) {
-        let all = line(&table, "all", "network");
+        let all = line(&table, "all", "wiener");
         let error = number(&all, &format!("{name}_stat"));
         assert!(
             (number(&all, name) - truth).abs() < 3.0 * error && error < 0.35,
@@ -127,6 +139,7 @@ fn the_default_keeps_nothing_of_the_prior_and_the_published_method_does() {
 
     let results = scratch.json(words(&format!("{} {SMALL} --as-published -o paper", files(""))));
     assert!(results["method"] == "as-published" && says(&results, "too few"));
+    assert!(results["findings"][0].as_str().unwrap().starts_with("Failed check"));
     let all = line(&rows(&scratch, "paper/table2.csv"), "all", "network");
     assert!(number(&all, "alpha_EE") < -2.4 && number(&all, "alpha_EE_sys") > 0.3, "{all:?}");
     assert!((number(&all, "A_EE_cal") / number(&all, "A_EE") - 0.04).abs() < 1e-12);
@@ -167,7 +180,7 @@ fn smoothed_nested_maps_without_weights_or_a_stated_beam_give_the_same_sky() {
     let results = scratch.json(words(&format!("{bare} {SMALL} -o bare")));
     assert_eq!(results["values"]["beams_arcmin"], Value::from([60.0; 4]));
     let [native, bare] = ["native", "bare"]
-        .map(|out| line(&rows(&scratch, &format!("{out}/table2.csv")), "all", "network"));
+        .map(|out| line(&rows(&scratch, &format!("{out}/table2.csv")), "all", "wiener"));
     for name in QUANTITIES {
         let off = number(&bare, name) - number(&native, name);
         assert!(

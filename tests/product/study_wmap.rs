@@ -3,10 +3,14 @@
 use std::fs;
 
 use serde_json::Value;
-use skysieve::sky::harmonics::{Beam, Spin};
+use skysieve::sky::analysis::statistics::half_width;
+use skysieve::sky::fits::{Header, MapFile, ReadOptions, read_map, write_map};
+use skysieve::sky::harmonics::{Alm, Beam, Spin, Transform, pixel_window};
 use skysieve::sky::instrument::BUILT_IN;
-use skysieve::sky::simulate::cmb_spectrum;
+use skysieve::sky::mask::Mask;
+use skysieve::sky::simulate::{Stream, cmb_spectrum};
 use skysieve::sky::spectra::{Pair, Theory, dl_per_cl};
+use skysieve::sky::{Grid, Map, Nside, Ordering, Stokes};
 
 use crate::support::{Scratch, data};
 
@@ -41,6 +45,55 @@ fn release(scratch: &Scratch, words: &str, folder: &str, ending: &str) -> Vec<St
     paths
 }
 
+/// Copies a map of T with each pixel changed. The copy states its beam and nothing else.
+fn rewrite(scratch: &Scratch, from: &str, to: &str, mut change: impl FnMut(usize, f32) -> f32) {
+    let map = read_map(scratch.path(from), &ReadOptions::default()).unwrap();
+    let mut map = map.into_ordering(Ordering::Ring).unwrap();
+    let pixels = map.plane_mut(Stokes::T).unwrap().iter_mut().enumerate();
+    pixels.for_each(|(pixel, t)| *t = change(pixel, *t));
+    let degrees = MapFile::open(scratch.path(from)).unwrap().number("FWHM").unwrap();
+    write_map(&scratch.path(to), &map, &Header::new().with_beam(60.0 * degrees)).unwrap();
+}
+
+/// 0.1.0 took the zeros for sky and halved TT, and an offset for a foreground.
+#[test]
+fn maps_times_a_mask_and_maps_with_any_zero_levels_give_the_same_spectrum() {
+    let scratch = Scratch::new();
+    let maps = release(&scratch, "wmap --nside 64 --stokes t", "maps", "");
+    let north = Mask::declination_band(Grid::ring(Nside::new(64).unwrap()), 0.0..=90.0).unwrap();
+    let study = |name: &str, change: &dyn Fn(usize, f32, f32) -> f32| {
+        let names = BANDS.map(|band| format!("{name}_{band}.fits"));
+        for (band, to) in BANDS.iter().zip(&names) {
+            let (at, from) = maps
+                .iter()
+                .enumerate()
+                .find(|(_, path)| path.contains(&format!("_{band}_")))
+                .unwrap();
+            rewrite(&scratch, from, to, |pixel, t| change(at, t, north.values()[pixel]));
+        }
+        let results = scratch.json(arguments(&format!("-o {name} --sims 4 --bin 30"), &names));
+        let map = read_map(scratch.path(format!("{name}/cmb.fits")), &ReadOptions::default());
+        (column(&results, "spectra", "TT"), map.unwrap())
+    };
+    let (plain, plain_map) = study("plain", &|_, t, _| t);
+    let (offset, offset_map) =
+        study("offset", &|at, t, _| t + [-900.0, 50.0, 0.0, 20.0, 4000.0][at]);
+    assert!(
+        offset.iter().zip(&plain).all(|(a, b)| (a / b - 1.0).abs() < 0.01),
+        "{offset:?} {plain:?}"
+    );
+    let [a, b] = [&plain_map, &offset_map].map(|map| map.plane(Stokes::T).unwrap());
+    let change: Vec<_> = a.iter().zip(b).map(|(a, b)| f64::from(a - b)).collect();
+    assert!(half_width(&change) < 1.5, "{}", half_width(&change));
+
+    let (zeros, zeros_map) = study("zeros", &|_, t, kept| t * kept);
+    let (unseen, _) = study("unseen", &|_, t, kept| if kept > 0.0 { t } else { f32::NAN });
+    assert_eq!(zeros, unseen);
+    assert_eq!(zeros_map.missing(), north.values().iter().filter(|&&kept| kept == 0.0).count());
+    let ratio = zeros[1..].iter().sum::<f64>() / plain[1..].iter().sum::<f64>();
+    assert!((ratio - 1.0).abs() < 0.05, "{zeros:?} {plain:?}");
+}
+
 #[test]
 #[ignore = "needs SKYSIEVE_DATA"]
 fn real_maps_give_the_published_temperature_spectrum() {
@@ -67,11 +120,6 @@ fn real_maps_give_the_published_temperature_spectrum() {
 #[test]
 #[ignore = "needs SKYSIEVE_DATA"]
 fn the_release_beams_are_the_measured_ones() {
-    use skysieve::sky::fits::{Header, write_map};
-    use skysieve::sky::harmonics::{Alm, Transform, pixel_window};
-    use skysieve::sky::simulate::Stream;
-    use skysieve::sky::{Grid, Map, Nside, Stokes};
-
     let (scratch, nside, mut stream) =
         (Scratch::new(), Nside::new(128).unwrap(), Stream::new(3, 0, ""));
     let cmb = Alm::gaussian(&cmb_spectrum().cl(Pair::TT, 383), &mut stream);
@@ -128,6 +176,8 @@ fn noise_that_is_not_white_fools_only_the_published_method() {
     let found = [&published, &subtracted, &crossed].map(|results| sigmas(results, "BB"));
     println!("BB in σ, as published, by default and with halves: {found:.1?}");
     assert!(found[0] > 4.0 && found[1].abs() < 2.0 && found[2].abs() < 2.5);
+    let first = crossed["findings"][0].as_str().unwrap();
+    assert!(first.starts_with("Failed check") && first.contains("null map of Q and U"), "{first}");
     assert_eq!((&published["method"], &crossed["data"]), (&"as-published".into(), &"given".into()));
     assert!(
         fs::read_to_string(scratch.path("a/report.html")).unwrap().contains("Method: as published")
@@ -165,22 +215,29 @@ fn error_bars_match_the_scatter_about_the_theory() {
     }
 }
 
+/// Each year of each assembly has its own zero level, as in the release.
 #[test]
-fn years_are_added_into_halves_and_gaps_join_the_mask() {
-    use skysieve::sky::Stokes;
-    use skysieve::sky::fits::{Header, ReadOptions, read_map, write_map};
-
+fn years_and_assemblies_are_added_into_halves_and_gaps_join_the_mask() {
     let scratch = Scratch::new();
     let halves = release(&scratch, "wmap --nside 32 --stokes t --halves", "maps", "half");
-    let mut years = Vec::new();
-    for (path, year) in halves.iter().flat_map(|path| [(path, 0), (path, 2)]) {
-        let year = year + if path.contains("half1") { 1 } else { 2 };
-        years.push(format!("{}yr{year}.fits", path.split("half").next().unwrap()));
-        fs::copy(scratch.path(path), scratch.path(&years[years.len() - 1])).unwrap();
+    let (mut years, mut stream) = (Vec::new(), Stream::new(1, 0, "years"));
+    for (band, assemblies) in BANDS.into_iter().zip([1, 1, 2, 2, 4]) {
+        for (assembly, year) in (1..=assemblies).flat_map(|at| (1..=4).map(move |year| (at, year)))
+        {
+            let half = format!("maps/wmap_band_iqumap_r5_9yr_{band}_v5_half{}.fits", 2 - year % 2);
+            years.push(format!("wmap_iqumap_r5_yr{year}_{band}{assembly}_v5.fits"));
+            let offset = 300.0 * stream.normal() as f32;
+            rewrite(&scratch, &half, &years[years.len() - 1], |_, t| {
+                t + offset + 0.1 * stream.normal() as f32
+            });
+        }
     }
     let tt = |words, maps| column(&scratch.json(arguments(words, maps)), "spectra", "TT");
     let (expected, added) = (tt("-o a --sims 2", &halves), tt("-o b --sims 2", &years));
-    assert!(added.iter().zip(&expected).all(|(a, b)| (a / b - 1.0).abs() < 1e-3));
+    assert!(
+        added.iter().zip(&expected).all(|(a, b)| (a / b - 1.0).abs() < 0.02),
+        "{added:?} {expected:?}"
+    );
 
     let mut map = read_map(scratch.path(&halves[0]), &ReadOptions::default()).unwrap();
     let gap = map.grid().pixel_at(0.3, 1.0);
@@ -220,8 +277,6 @@ fn incomplete_or_mistaken_inputs_are_refused() {
 
 #[test]
 fn smoothing_that_no_file_states_is_found_from_the_noise() {
-    use skysieve::sky::fits::{Header, ReadOptions, read_map, write_map};
-
     for (options, expected) in [("--smooth 60", "taken as 60′"), ("", "measured beams")] {
         for stokes in ["t", "qu"] {
             let (scratch, words) =

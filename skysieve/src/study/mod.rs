@@ -17,13 +17,12 @@
 //! # Ok::<(), skysieve::Error>(())
 //! ```
 
+mod maps;
 mod options;
 mod provenance;
 pub mod quijote;
 mod report;
 mod results;
-mod splits;
-mod statistics;
 mod store;
 pub mod wmap;
 
@@ -31,25 +30,19 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
+use rayon::iter::ParallelIterator;
+
+use self::maps::{observed, splits, write_columns};
 pub use self::options::{Kind, Options, Part, Shared};
 pub use self::provenance::{InputFile, Provenance};
-use self::report::Report;
+use self::report::{Report, Row};
 pub use self::results::Results;
 pub use self::store::{Record, Store, Values};
 use crate::output::StagedFolder;
 use crate::{Error, Progress, Result};
 
-/// What one study does. Storage, provenance and the report's form are not its concern.
+/// What one method of one study does. Storage, provenance and the page's form are not its concern.
 trait Analysis: Send + Sync {
-    /// Every file that is read, each with its role, such as "band K, half 1".
-    fn inputs(&self) -> Vec<(String, PathBuf)>;
-
-    /// The names of the files that [`Analysis::assemble`] may write, tables included.
-    fn outputs(&self) -> &'static [&'static str];
-
-    /// How many simulations there are.
-    fn simulations(&self) -> usize;
-
     /// Runs one simulation. Its values depend on neither `--sims` nor the threads.
     fn simulate(&self, number: usize) -> Result<Values>;
 
@@ -63,10 +56,26 @@ trait Analysis: Send + Sync {
     ) -> Result<Report>;
 }
 
+/// An analysis that is ready to run.
+struct Opened {
+    analysis: Box<dyn Analysis>,
+    /// The files that it reads besides the masks, each with its role, such as "half 1, band K".
+    inputs: Vec<(String, PathBuf)>,
+    simulations: usize,
+    /// The maps and tables that it may write, separated by spaces.
+    outputs: &'static str,
+}
+
 /// A study whose inputs are checked and hashed.
 pub struct Study {
     analysis: Box<dyn Analysis>,
     provenance: Provenance,
+    outputs: &'static str,
+}
+
+/// Gathers all results first, so that the error does not depend on which thread was quickest.
+fn in_order<T: Send>(results: impl ParallelIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    results.collect::<Vec<_>>().into_iter().collect()
 }
 
 /// Runs the simulations that `folder` still lacks, and assembles the study there.
@@ -82,12 +91,12 @@ impl Study {
     pub fn prepare(options: &Options, progress: &dyn Progress) -> Result<Self> {
         let shared = &options.shared;
         shared.check()?;
-        let analysis: Box<dyn Analysis> = match &options.study {
-            Kind::Wmap(own) => Box::new(wmap::Wmap::open(shared, own, progress)?),
-            Kind::Quijote(own) => Box::new(quijote::Quijote::open(shared, own, progress)?),
+        let Opened { analysis, mut inputs, simulations, outputs } = match &options.study {
+            Kind::Wmap(own) => wmap::open(shared, own, progress)?,
+            Kind::Quijote(own) => quijote::open(shared, own, progress)?,
         };
-        let provenance = Provenance::new(options, analysis.inputs(), analysis.simulations())?;
-        Ok(Self { analysis, provenance })
+        inputs.extend(shared.mask.iter().map(|path| ("mask".into(), path.clone())));
+        Ok(Self { analysis, provenance: Provenance::new(options, inputs, simulations)?, outputs })
     }
 
     /// The simulations are numbered from 0 to one less than this.
@@ -102,7 +111,7 @@ impl Study {
 
     /// Opens the output folder, unless it holds another study or an output would replace an input.
     pub fn store(&self, folder: &Path) -> Result<Store> {
-        Store::open(folder, &self.provenance, self.analysis.outputs())
+        Store::open(folder, &self.provenance, self.outputs)
     }
 
     /// Runs one simulation, and touches no output.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use sky::{Ordering, Unit};
+use sky::observation::OpenOptions;
 
 use super::{quijote, wmap};
 use crate::{Error, Result};
@@ -14,6 +14,7 @@ const MAX_SIMULATIONS: usize = 100_000;
 
 /// A whole request. Its JSON form is flat, as in `{"study": "wmap", "quick": true}`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
 pub struct Options {
     /// What both studies take.
     #[serde(flatten)]
@@ -21,6 +22,21 @@ pub struct Options {
     /// The study, with its own options.
     #[serde(flatten)]
     pub study: Kind,
+}
+
+impl TryFrom<Map<String, Value>> for Options {
+    type Error = serde_json::Error;
+
+    /// The study gets the keys that are not shared, and refuses those that it does not know.
+    fn try_from(all: Map<String, Value>) -> Result<Self, Self::Error> {
+        let known = serde_json::to_value(Shared::default())?;
+        let (shared, own): (Map<_, _>, Map<_, _>) =
+            all.into_iter().partition(|(key, _)| known.get(key).is_some());
+        Ok(Self {
+            shared: serde_json::from_value(shared.into())?,
+            study: serde_json::from_value(own.into())?,
+        })
+    }
 }
 
 /// Which study.
@@ -61,33 +77,25 @@ pub struct Shared {
     /// The resolution of the sky that is simulated when no maps are given
     #[arg(long, value_name = "N")]
     pub nside: Option<usize>,
-    /// The unit of files that state none: K, mK or uK, with _CMB or _RJ
-    #[arg(long)]
-    pub unit: Option<Unit>,
-    /// The ordering of files that state none
-    #[arg(long, value_name = "ring|nested")]
-    pub ordering: Option<Ordering>,
-    /// The beam of files that state none [default: the band's own]
-    #[arg(long, value_name = "ARCMIN")]
-    pub beam: Option<f64>,
-    /// Accept bands and units as given, even if they look mistaken
-    #[arg(long)]
-    pub trust_inputs: bool,
+    /// How the maps are opened.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub open: OpenOptions,
 }
 
 impl Shared {
     pub(super) fn check(&self) -> Result<()> {
         if let Some(sims) = self.sims.filter(|sims| !(2..=MAX_SIMULATIONS).contains(sims)) {
             return Err(Error::invalid(format!(
-                "--sims {sims} is out of range; give 2 to {MAX_SIMULATIONS} simulations"
+                "`--sims {sims}` is out of range; give 2 to {MAX_SIMULATIONS} simulations"
             )));
         }
         if self.bin == Some(0) {
-            return Err(Error::invalid("a bin cannot be empty; give --bin 1 or more"));
+            return Err(Error::invalid("a bin cannot be empty; give `--bin 1` or more"));
         }
         if self.nside.is_some() && !self.maps.is_empty() {
             return Err(Error::invalid(
-                "--nside is for the simulated sky, and maps have their own; leave it out",
+                "`--nside` is for the simulated sky, and maps have their own; leave it out",
             ));
         }
         Ok(())

@@ -9,7 +9,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use sky::fits::Header;
 
-use super::{Options, Shared};
+use super::{Options, Shared, in_order};
 use crate::{Error, Result, builtin};
 
 /// The role of a file that results are only compared with.
@@ -43,7 +43,8 @@ pub struct Provenance {
 pub struct InputFile {
     /// What it served as.
     pub role: String,
-    /// Its name as given.
+    /// Its name, from the working folder if it lies there.
+    #[serde(serialize_with = "crate::output::lossy")]
     pub path: PathBuf,
     /// The hash of its bytes, as `sha256sum` prints it.
     pub sha256: String,
@@ -55,12 +56,14 @@ impl Provenance {
         files: Vec<(String, PathBuf)>,
         simulations: usize,
     ) -> Result<Self> {
+        let here = std::env::current_dir().unwrap_or_default();
         let hashed = |(role, path): (String, PathBuf)| {
-            let sha256 = hash_file(&path).map_err(|cause| Error::read(&path, cause))?;
-            Ok(InputFile { role, path, sha256 })
+            let (path, column) = sky::text::split_column(&path);
+            let role = column.into_iter().fold(role, |role, column| format!("{role}, {column}"));
+            let sha256 = hash_file(path).map_err(|cause| Error::read(path, cause))?;
+            Ok(InputFile { role, path: path.strip_prefix(&here).unwrap_or(path).into(), sha256 })
         };
-        let inputs: Vec<_> = files.into_par_iter().map(hashed).collect();
-        let mut inputs = inputs.into_iter().collect::<Result<Vec<_>>>()?;
+        let mut inputs = in_order(files.into_par_iter().map(hashed))?;
         inputs.sort_by(|a, b| (&a.role, &a.sha256).cmp(&(&b.role, &b.sha256)));
 
         // Maps may move or come in another order, and a study may be given more simulations.

@@ -21,7 +21,7 @@ pub struct Results {
     /// What the results came from.
     #[serde(flatten)]
     pub provenance: Provenance,
-    /// The main results, in words.
+    /// The main results in words, after any check that failed.
     pub findings: Vec<String>,
     /// Settings that were used, and single numbers.
     pub values: BTreeMap<String, Value>,
@@ -42,7 +42,11 @@ impl Results {
         folder: &Path,
     ) -> Result<Self> {
         output::write(&staged.path(REPORT), report.html(provenance)?)?;
-        let Report { findings, values, tables, .. } = report;
+        let Report { failures, findings, values, tables, images, .. } = report;
+        let findings = [failures, findings].concat();
+        for (name, bytes) in images {
+            output::write(&staged.path(name), bytes)?;
+        }
         for (name, table) in &tables {
             table.write_csv(&staged.path(format!("{name}.csv")))?;
         }

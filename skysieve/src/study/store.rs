@@ -1,16 +1,15 @@
 //! Each simulation's result, in a file under its number.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
 use std::ops::Index;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Provenance;
 use super::results::{REPORT, RESULTS};
-use crate::{Error, Result, output};
+use crate::{Error, ErrorKind, Result, output};
 
 const SIMULATIONS: &str = "simulations";
 
@@ -32,6 +31,12 @@ impl Values {
 
     fn shape(&self) -> impl Iterator<Item = (&String, usize)> {
         self.0.iter().map(|(name, values)| (name, values.len()))
+    }
+}
+
+impl FromIterator<Self> for Values {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        Self(parts.into_iter().flat_map(|part| part.0).collect())
     }
 }
 
@@ -79,22 +84,29 @@ pub struct Store {
 }
 
 impl Store {
-    pub(super) fn open(folder: &Path, study: &Provenance, outputs: &[&str]) -> Result<Self> {
+    pub(super) fn open(folder: &Path, study: &Provenance, outputs: &str) -> Result<Self> {
         let fingerprint = study.fingerprint.clone();
         let store = Self { folder: folder.to_owned(), fingerprint, count: study.simulations };
         if let Some(file) = folder.ancestors().find(|at| at.is_file()) {
             return Err(Error::file(file, "is a file; name a folder for the output"));
         }
         if folder.is_dir() {
-            for name in outputs.iter().chain(&[REPORT, RESULTS]) {
+            for name in outputs.split_whitespace().chain([REPORT, RESULTS]) {
                 output::check(&folder.join(name), study.paths())?;
             }
         }
-        if let Some(Owner { fingerprint }) = read(&folder.join(RESULTS))? {
-            store.require_own(&fingerprint)?;
-        }
-        store.missing()?;
+        // Simulations of any number tell whose folder it is, those past this study's last too.
         let simulations = folder.join(SIMULATIONS);
+        let stored =
+            simulations.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        for path in stored
+            .filter(|path| path.extension() == Some("json".as_ref()))
+            .chain([folder.join(RESULTS)])
+        {
+            if let Some(Owner { fingerprint }) = read(&path)? {
+                store.require_own(&fingerprint)?;
+            }
+        }
         fs::create_dir_all(&simulations).map_err(|cause| Error::write(&simulations, cause))?;
         Ok(store)
     }
@@ -156,7 +168,7 @@ impl Store {
         }
         let problem = "holds a study of other inputs, options, seed or program version; choose \
                        another folder, or delete this one";
-        Err(Error::file(&self.folder, problem))
+        Err(ErrorKind::Overwrite.file(&self.folder, problem).into())
     }
 }
 
@@ -164,7 +176,7 @@ impl Store {
 fn read<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     match fs::read(path) {
         Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(cause) => Err(Error::read(path, cause)),
     }
 }

@@ -1,17 +1,23 @@
 //! Means over groups of regions, some of which overlap.
 
+use std::collections::BTreeMap;
+
 use nalgebra::{DMatrix, DVector, Vector3};
 use ndarray::Array2;
 use rayon::prelude::*;
+use sky::analysis::{
+    DETECTION, Ensemble, Estimate, Measurement, POLARIZED, Quantity, Spectra, mean_spectra,
+};
 use sky::flat::PolarizedFit;
 use sky::patch::to_sphere;
+use sky::spectra::Pair;
 use sky::{Frame, Grid, Nside, Ordering, Stokes};
 
-use super::estimate::{Calibration, DETECTION, Estimate, RATIO};
-use super::field::Method;
-use super::places::{Fitted, Place, in_order};
+use super::field::Estimator;
+use super::method::Method;
+use super::places::Fitted;
 use crate::Result;
-use crate::study::statistics::mean;
+use crate::study::in_order;
 
 /// A patch whose centre is within this many degrees of the Galactic plane holds it.
 const PLANE_DEGREES: f64 = 15.0;
@@ -28,11 +34,11 @@ pub struct Footprints {
 impl Footprints {
     pub fn new(fitted: &[Fitted], frame: Frame) -> Result<Self> {
         let grid = Grid::new(Nside::new(64)?, Ordering::Ring, frame)?;
-        let patch = |at: usize| fitted[at].field.region().cutter().patch();
-        // A pixel counts in a spectrum by the square of the mask. That travels here as a polarized
-        // brightness, which no rotation changes.
+        let patch = |at: usize| fitted[at].field.region(Estimator::Network).cutter().patch();
+        // A pixel counts in a spectrum by mask². The mask goes to the sphere as Q, so that this is
+        // Q² + U² there, however the projection turns the basis.
         let weights = |at: usize| {
-            let mask = fitted[at].field.mask().mapv(|weight| weight as f32);
+            let mask = fitted[at].field.mask.weights.mapv(|weight| weight as f32);
             let map = to_sphere(patch(at), mask.view(), Array2::zeros(mask.dim()).view(), grid)?;
             let pixels = map.require(Stokes::Q)?.iter().zip(map.require(Stokes::U)?);
             Ok(DVector::from_iterator(grid.pixels(), pixels.map(|(q, u)| (q * q + u * u).max(0.0))))
@@ -51,8 +57,8 @@ impl Footprints {
     }
 
     /// A map of one value for each region.
-    pub fn paint(&self, values: &[f64]) -> Vec<f32> {
-        self.owners.iter().map(|owner| owner.map_or(f32::NAN, |at| values[at] as f32)).collect()
+    pub fn paint(&self, value: impl Fn(usize) -> Option<f64>) -> Vec<f32> {
+        self.owners.iter().map(|owner| owner.and_then(&value).unwrap_or(f64::NAN) as f32).collect()
     }
 }
 
@@ -61,30 +67,40 @@ pub struct Group {
     pub name: &'static str,
     /// Positions among the fitted regions.
     pub members: Vec<usize>,
-    /// By method.
-    pub means: [Mean; 3],
+    pub means: BTreeMap<Estimator, Mean>,
 }
 
-/// One method's results for a group.
+/// One estimator's results for a group.
 pub struct Mean {
-    pub estimates: [Option<Estimate>; 5],
-    /// Whether the slope of EE or of BB is that of the mean spectrum, since some member has none.
-    pub joint: [bool; 2],
+    pub estimates: BTreeMap<Quantity, Estimate>,
+    /// The spectra whose slope is that of the mean spectrum, since some member has none.
+    pub joint: Vec<Pair>,
     /// That mean spectrum.
     pub fit: PolarizedFit,
 }
 
 /// The groups that have a member.
-pub fn groups(places: &[Place], fitted: &[Fitted], footprints: &Footprints) -> Result<Vec<Group>> {
-    let in_plane = |at: usize| places[fitted[at].place].site.centre.lat.abs() < PLANE_DEGREES;
+pub fn groups(
+    method: &dyn Method,
+    fitted: &[Fitted],
+    footprints: &Footprints,
+) -> Result<Vec<Group>> {
+    let in_plane = |at: usize| fitted[at].site.centre.lat.abs() < PLANE_DEGREES;
     let mut groups = Vec::new();
     for (name, plane) in [("plane", Some(true)), ("high latitudes", Some(false)), ("all", None)] {
         let belongs = |&at: &usize| plane.is_none_or(|plane| in_plane(at) == plane);
         let members: Vec<_> = (0..fitted.len()).filter(belongs).collect();
+        let overlap = |a: usize, b: usize| footprints.overlap[(members[a], members[b])].into();
+        let mean = |estimator: Estimator| {
+            let ensembles: Vec<_> =
+                members.iter().map(|&at| &fitted[at].ensembles[&estimator]).collect();
+            let found: Vec<_> =
+                members.iter().map(|&at| &fitted[at].measurements[&estimator]).collect();
+            Ok((estimator, Mean::new(method, &ensembles, &found, overlap)?))
+        };
         if !members.is_empty() {
-            let [network, wiener, cross] =
-                Method::ALL.map(|method| Mean::new(fitted, &members, method, footprints));
-            groups.push(Group { name, members, means: [network?, wiener?, cross?] });
+            let means = method.estimators().into_iter().map(mean).collect::<Result<_>>()?;
+            groups.push(Group { name, members, means });
         }
     }
     Ok(groups)
@@ -92,70 +108,39 @@ pub fn groups(places: &[Place], fitted: &[Fitted], footprints: &Footprints) -> R
 
 impl Mean {
     fn new(
-        fitted: &[Fitted],
-        members: &[usize],
-        method: Method,
-        footprints: &Footprints,
+        method: &dyn Method,
+        ensembles: &[&Ensemble],
+        found: &[&Measurement],
+        overlap: impl Fn(usize, usize) -> f64,
     ) -> Result<Self> {
-        let measurement = |at: usize| &fitted[at].measurements[method as usize];
         // None unless every member has it: those that chance made bright are no fair sample.
-        let mean = |quantity: usize, correlation: &dyn Fn(usize, usize) -> f64| {
-            let estimate = |&at: &usize| Some((at, measurement(at).estimates[quantity]?));
-            Some(average(&members.iter().map(estimate).collect::<Option<Vec<_>>>()?, correlation))
+        let all = |quantity| -> Option<Vec<_>> {
+            found.iter().map(|each| each.estimates.get(&quantity).copied()).collect()
         };
-        // The paper averages the statistical errors too, as if all regions shared one.
-        let published = fitted[0].field.tools().published;
-        let overlap = |a, b| if published { 1.0 } else { f64::from(footprints.overlap[(a, b)]) };
-        let mut estimates = [0, 1, 2, 3, RATIO].map(|quantity| mean(quantity, &overlap));
+        let correlation = |a, b| method.correlation(overlap(a, b));
+        let mean = |quantity| Some((quantity, Estimate::mean(&all(quantity)?, correlation)));
+        let mut estimates: BTreeMap<_, _> = Quantity::ALL.into_iter().filter_map(mean).collect();
 
-        let calibration = |&at: &usize| &fitted[at].calibrations[method as usize];
-        let powers = |&at: &usize| {
-            let fit = &measurement(at).fit;
-            let bands = fit.ee.bandpowers.iter().chain(&fit.bb.bandpowers);
-            DVector::from_vec(bands.map(|band| band.value).collect())
-        };
-        let together = Calibration::average(&members.iter().map(calibration).collect::<Vec<_>>())
-            .measure(
-            &(members.iter().map(powers).sum::<DVector<f64>>() / members.len() as f64),
-        )?;
-        let joint = [0, 1].map(|side| {
-            let (None, Some(mut slope), Some(overlapping), Some(apart)) = (
-                estimates[2 + side],
-                together.estimates[2 + side],
-                estimates[side],
-                mean(side, &|a, b| f64::from(a == b)),
-            ) else {
-                return false;
-            };
-            // The regions' simulations are independent, even where their data are not.
-            slope.statistical *= overlapping.statistical / apart.statistical;
-            estimates[2 + side] = Some(slope);
-            true
-        });
-        // Faint regions have no ratio of their own, but they count in the mean amplitudes.
-        if let [Some(e), Some(b), .., ratio] = &mut estimates
-            && !(published && ratio.is_some())
-        {
-            *ratio = (e.value > DETECTION * e.statistical).then(|| b.over(*e));
+        let spectra: Vec<Spectra> = found.iter().map(|each| each.bandpowers.clone()).collect();
+        let together = Ensemble::mean(ensembles).measure(&mean_spectra(&spectra))?;
+        let mut joint = Vec::new();
+        for pair in POLARIZED {
+            let (amplitude, slope) = (Quantity::Amplitude(pair), Quantity::Slope(pair));
+            if let (None, Some(&fitted)) = (estimates.get(&slope), together.estimates.get(&slope)) {
+                // The regions' simulations are independent, even where their data are not, so the
+                // slope's error grows by the factor that overlap gives the amplitude's.
+                let apart =
+                    Estimate::mean(&all(amplitude).unwrap_or_default(), |a, b| f64::from(a == b));
+                let statistical =
+                    fitted.statistical * estimates[&amplitude].statistical / apart.statistical;
+                estimates.insert(slope, Estimate { statistical, ..fitted });
+                joint.push(pair);
+            }
         }
+        let [e, b] = POLARIZED.map(|pair| estimates[&Quantity::Amplitude(pair)]);
+        let of_means = (e.value > DETECTION * e.statistical).then(|| b.over(e));
+        let ratio = method.ratio(estimates.remove(&Quantity::Ratio), of_means);
+        estimates.extend(ratio.map(|ratio| (Quantity::Ratio, ratio)));
         Ok(Self { estimates, joint, fit: together.fit })
-    }
-}
-
-/// The plain mean. Only its statistical error falls with the number of regions.
-fn average(estimates: &[(usize, Estimate)], correlation: impl Fn(usize, usize) -> f64) -> Estimate {
-    let of = |part: fn(&Estimate) -> f64| {
-        mean(&estimates.iter().map(|(_, estimate)| part(estimate)).collect::<Vec<_>>())
-    };
-    let pairs = estimates.iter().flat_map(|one| estimates.iter().map(move |other| (one, other)));
-    let variance: f64 = pairs
-        .map(|((a, one), (b, other))| correlation(*a, *b) * one.statistical * other.statistical)
-        .sum();
-    Estimate {
-        value: of(|estimate| estimate.value),
-        statistical: variance.sqrt() / estimates.len() as f64,
-        bias: of(|estimate| estimate.bias),
-        doubt: of(|estimate| estimate.doubt),
-        calibration: of(|estimate| estimate.calibration),
     }
 }

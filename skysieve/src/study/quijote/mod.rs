@@ -1,21 +1,16 @@
 //! The synchrotron's spectra in patches of QUIJOTE's sky, after Casas et al.
 //!
-//! `survey` reads or simulates the maps, and `places` cuts them into one `field` a region. Each
-//! field draws `skies` and `noise` like its data for every `simulation`. Those give the network's
-//! `response` and the errors of each `estimate`. The other modules make the report.
+//! `survey` opens or simulates the maps, and `places` cuts them into one `field` for each region.
+//! A field simulates skies like its data, which give the errors of its fits. `method` holds all
+//! that differs between the default analysis and the paper's. The other modules make the report.
 
 mod appendix;
-mod estimate;
 mod field;
 mod figures;
 mod means;
-mod noise;
-mod patch;
+mod method;
 mod places;
 mod report;
-mod response;
-mod simulation;
-mod skies;
 mod survey;
 mod tables;
 
@@ -29,21 +24,23 @@ use sky::flat::{Fft2, Grid};
 use sky::region::Settings;
 use sky::{Instrument, Nside};
 
+use self::method::{AsPublished, CrossSpectra, Method};
 use self::places::Place;
 use self::survey::Survey;
-use super::{Analysis, Provenance, Report, Shared, Values};
-use crate::card::{Geometry, PatchLayout};
+use super::{Analysis, Opened, Provenance, Report, Shared, Values};
+use crate::card::Geometry;
 use crate::output::StagedFolder;
 use crate::regions::{self, Labels, SITES, Site};
 use crate::{Error, Model, Progress, Result};
 
-const BANDS: usize = 4;
 /// The skies of each region: as in the paper, with `--quick`, and at the least.
 const SIMULATIONS: usize = 100;
 const QUICK_SIMULATIONS: usize = 24;
 const FEWEST_SIMULATIONS: usize = 4;
 /// The coarsest maps that hold the fitted multipoles.
 const COARSEST: usize = 128;
+const OUTPUTS: &str = "synchrotron.fits parameters.fits truth.fits headline.csv regions.csv \
+    summary.csv table2.csv bandpowers.csv truth.csv fdec.csv curvature.csv noise.csv";
 
 /// What only this study takes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
@@ -61,30 +58,26 @@ pub struct Options {
 }
 
 /// What does not depend on the maps.
-struct Tools {
+struct Setup {
+    method: &'static dyn Method,
     instrument: Instrument,
     model: Model,
-    layout: PatchLayout,
+    /// The frequency and beam of the network's map.
     target: Channel,
     settings: Settings,
-    /// For a patch, and for the wider periodic grid on which it is simulated.
-    fft: Fft2,
+    /// The periodic grid, wider than a patch, on which skies and noise are drawn.
     canvas: Fft2,
-    /// This many first skies are also varied with their random numbers kept, which shows a change
-    /// precisely.
-    varied: usize,
     seed: u64,
-    published: bool,
     trust: bool,
 }
 
-impl Tools {
+impl Setup {
     fn new(shared: &Shared) -> Result<Self> {
         let model = Model::load("quijote")?;
         let card = model.card()?;
         let maps = card.separation()?;
         let (Geometry::Patch(layout), Some(ghz), Some(fwhm_arcmin)) =
-            (maps.geometry.clone(), maps.target.ghz, maps.target.beam_arcmin)
+            (&maps.geometry, maps.target.ghz, maps.target.beam_arcmin)
         else {
             return Err(Error::invalid("the built-in model has no patch layout or target"));
         };
@@ -93,81 +86,63 @@ impl Tools {
         // Bins that cannot be fitted are refused before any map is read.
         settings.fitter(Array2::from_elem(settings.grid.shape(), true).view(), |_| 1.0)?;
         Ok(Self {
-            instrument: Instrument::load("quijote")?,
+            method: if shared.as_published { &AsPublished } else { &CrossSpectra },
+            instrument: Instrument::load(
+                shared.open.instrument.clone().unwrap_or("quijote".into()),
+            )?,
             target: Channel { ghz, fwhm_arcmin },
-            fft: Fft2::new(settings.grid),
             canvas: Fft2::new(Grid::square(layout.size * 5 / 4, layout.pixel_arcmin)),
-            varied: if shared.quick { 8 } else { 24 },
             seed: shared.seed,
-            published: shared.as_published,
-            trust: shared.trust_inputs,
+            trust: shared.open.trust_inputs,
             model,
-            layout,
             settings,
         })
     }
 }
 
-pub(super) struct Quijote {
-    tools: Arc<Tools>,
+struct Quijote {
+    setup: Arc<Setup>,
     survey: Survey,
     /// The centres as they were given, and the map that outlines their regions.
     sites: Vec<Site>,
     labels: Option<Labels>,
     places: Vec<Place>,
-    simulations: usize,
     appendix: bool,
 }
 
-impl Quijote {
-    pub fn open(shared: &Shared, own: &Options, progress: &dyn Progress) -> Result<Self> {
-        let usual = if shared.quick { QUICK_SIMULATIONS } else { SIMULATIONS };
-        let simulations = shared.sims.unwrap_or(usual);
-        if simulations < FEWEST_SIMULATIONS {
-            return Err(Error::invalid(format!(
-                "{simulations} skies give no error bar; give --sims {FEWEST_SIMULATIONS} or more"
-            )));
-        }
-        let site = |text: &String| Ok(Site { region: None, centre: text.parse()? });
-        let given = own.at.iter().map(site).collect::<Result<Vec<_>>>()?;
-        let sites = if given.is_empty() { SITES.to_vec() } else { given };
-        let tools = Arc::new(Tools::new(shared)?);
-        let mut survey = if shared.maps.is_empty() {
-            let nside = shared.nside.unwrap_or(if shared.quick { COARSEST } else { 512 });
-            if !(COARSEST..=2048).contains(&nside) {
-                let problem = format!("the fit needs --nside from {COARSEST} to 2048, not {nside}");
-                return Err(Error::invalid(problem));
-            }
-            let nside = Nside::new(nside)?;
-            let keep = survey::kept(&shared.mask, shared.ordering, sky::Grid::ring(nside))?;
-            Survey::simulate((nside, shared.seed), true, &keep, &tools, progress)?
-        } else {
-            Survey::read(shared, &tools, progress)?
-        };
-        survey.files.extend(shared.mask.iter().map(|path| ("mask".into(), path.clone())));
-        survey.files.extend(own.labels.iter().map(|path| ("labels".into(), path.clone())));
-        let read = |path| Labels::read(path, shared.ordering, survey.grid().frame());
-        let labels = own.labels.as_deref().map(read).transpose()?;
-        let places = places::plan(&survey, &sites, labels.as_ref(), &tools, progress)?;
-        // The regions hold all that is needed of the halves.
-        survey.halves.iter_mut().flatten().for_each(Vec::clear);
-        Ok(Self { tools, survey, sites, labels, places, simulations, appendix: !own.no_appendix })
+pub(super) fn open(shared: &Shared, own: &Options, progress: &dyn Progress) -> Result<Opened> {
+    let simulations =
+        shared.sims.unwrap_or(if shared.quick { QUICK_SIMULATIONS } else { SIMULATIONS });
+    if simulations < FEWEST_SIMULATIONS {
+        return Err(Error::invalid(format!(
+            "{simulations} skies give no error bar; give `--sims {FEWEST_SIMULATIONS}` or more"
+        )));
     }
+    let site = |text: &String| Ok(Site { region: None, centre: text.parse()? });
+    let given = own.at.iter().map(site).collect::<Result<Vec<_>>>()?;
+    let sites = if given.is_empty() { SITES.to_vec() } else { given };
+    let setup = Arc::new(Setup::new(shared)?);
+    let survey = if shared.maps.is_empty() {
+        let nside = shared.nside.unwrap_or(if shared.quick { COARSEST } else { 512 });
+        if !(COARSEST..=2048).contains(&nside) {
+            let problem = format!("the fit needs `--nside` from {COARSEST} to 2048, not {nside}");
+            return Err(Error::invalid(problem));
+        }
+        Survey::simulate(&setup.instrument, Nside::new(nside)?, &setup, progress)?
+    } else {
+        Survey::open(shared, &setup, progress)?
+    };
+    let survey = survey.masked(shared)?;
+    let read = |path| Labels::read(path, shared.open.ordering, survey.observation.grid().frame());
+    let labels = own.labels.as_deref().map(read).transpose()?;
+    let places = places::plan(&survey.observation, &sites, labels.as_ref(), &setup, progress)?;
+    let mut inputs = survey.observation.files();
+    inputs.extend(own.labels.iter().map(|path| ("labels".into(), path.clone())));
+    let study = Quijote { setup, survey, sites, labels, places, appendix: !own.no_appendix };
+    Ok(Opened { analysis: Box::new(study), inputs, simulations, outputs: OUTPUTS })
 }
 
 impl Analysis for Quijote {
-    fn inputs(&self) -> Vec<(String, PathBuf)> {
-        self.survey.files.clone()
-    }
-
-    fn outputs(&self) -> &'static [&'static str] {
-        report::OUTPUTS
-    }
-
-    fn simulations(&self) -> usize {
-        self.simulations
-    }
-
     fn simulate(&self, number: usize) -> Result<Values> {
         places::simulate(&self.places, number)
     }
@@ -179,7 +154,6 @@ impl Analysis for Quijote {
         provenance: &Provenance,
         progress: &dyn Progress,
     ) -> Result<Report> {
-        let fitted = places::fit(&self.places, simulations)?;
-        report::write(self, &fitted, folder, &provenance.header(), progress)
+        report::write(self, &places::fit(&self.places, simulations)?, folder, provenance, progress)
     }
 }

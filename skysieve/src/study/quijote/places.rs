@@ -1,128 +1,173 @@
 //! All the regions of one survey, from its maps to their results.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ndarray::ArrayView2;
 use rayon::prelude::*;
-use sky::Stokes;
+use sky::analysis::{Ensemble, Measurement, NoiseCovariance, PatchMask, SplitCut, gain_mismatch};
+use sky::flat::Fft2;
 use sky::harmonics::Beam;
-use sky::patch::Sampling;
-use sky::region::{Plan, Region};
+use sky::patch::{Cut, Cutter, Sampling};
+use sky::region::Plan;
 use sky::simulate::Stream;
+use sky::{Grid, Instrument, Observation, Stokes};
 
-use super::Tools;
-use super::estimate::{Calibration, Measurement};
-use super::field::{Field, Method, Setting};
-use super::noise::{Levels, Noise};
-use super::patch::{Observation, check_halves};
-use super::simulation::Simulation;
-use super::survey::Survey;
-use crate::clean::PatchCleaner;
+use super::Setup;
+use super::field::{Common, Estimator, Field, Simulated};
 use crate::regions::{Labels, Site};
-use crate::study::Values;
-use crate::{Error, Progress, Result};
+use crate::separate::PatchCleaner;
+use crate::study::{Values, in_order};
+use crate::{Error, ErrorKind, Progress, Result};
+
+/// Synchrotron falls by a third from one band to the next, and calibrations agree to 5%.
+const GAIN_TOLERANCE: f64 = 0.15;
 
 /// A region, whether or not the survey covers it.
 pub struct Place {
     pub site: Site,
+    /// Its number, or its position in the list from 1 if it has none.
+    pub number: usize,
     /// The share of it that has data.
     pub observed: f64,
     /// None if that is too little.
     pub field: Option<Field>,
 }
 
-/// A region that the survey covers, with its simulations and each method's result.
+/// A region that the survey covers, with its simulations and each estimator's result.
 pub struct Fitted<'a> {
-    /// Its position among the places.
-    pub place: usize,
+    /// Its position among the places, and its number.
+    pub index: usize,
+    pub number: usize,
+    pub site: Site,
     pub field: &'a Field,
-    pub simulations: Vec<Simulation>,
-    /// These two are by method, so the network's come first.
-    pub calibrations: [Calibration<'a>; 3],
-    pub measurements: [Measurement; 3],
+    pub simulations: &'a [Values],
+    pub ensembles: BTreeMap<Estimator, Ensemble<'a>>,
+    pub measurements: BTreeMap<Estimator, Measurement>,
+}
+
+impl Fitted<'_> {
+    pub fn headline(&self) -> &Measurement {
+        &self.measurements[&self.field.common.setup.method.headline()]
+    }
+
+    pub fn map_error(&self, estimator: Estimator) -> f64 {
+        self.field.map_error(estimator, self.simulations)
+    }
+}
+
+/// Cuts a patch of the whole survey and of its halves with each cutter. A survey without halves
+/// gets two copies of the whole at half its weight.
+pub fn cut(
+    observation: &Observation<'_>,
+    cutters: &[&Cutter],
+    cleaner: &PatchCleaner,
+) -> Result<Vec<SplitCut>> {
+    let cuts = |split: &Observation<'_>| {
+        let maps = split.weighted_maps()?;
+        in_order(cutters.par_iter().map(|cutter| cleaner.cut(cutter, &maps)))
+    };
+    let whole = cuts(observation)?;
+    let half = |whole: &Cut| Cut { weights: &whole.weights * 0.5, ..whole.clone() };
+    let [first, second] = match observation.halves() {
+        Some([first, second]) => [cuts(&first)?, cuts(&second)?],
+        None => [(); 2].map(|()| whole.iter().map(half).collect()),
+    };
+    let patches = whole.into_iter().zip(first.into_iter().zip(second));
+    Ok(patches.map(|(whole, halves)| SplitCut { halves: halves.into(), whole }).collect())
 }
 
 /// Cuts the regions from a survey, measures its noise, and prepares each for simulations.
 pub fn plan(
-    survey: &Survey,
+    observation: &Observation<'_>,
     sites: &[Site],
     labels: Option<&Labels>,
-    tools: &Arc<Tools>,
+    setup: &Arc<Setup>,
     progress: &dyn Progress,
 ) -> Result<Vec<Place>> {
-    let grid = survey.grid();
-    let cleaner =
-        PatchCleaner::new(&tools.model, &tools.layout, &survey.whole, tools.trust, progress)?;
-    let network_beam = network_beam(survey, tools)?;
-    let first = survey.whole[0].map.require(Stokes::Q)?;
-    let plan = |site: &Site, beam: &Beam| {
-        site.plan(grid, beam, &tools.settings, |pixel| !first[pixel].is_nan(), labels)
-    };
-    let cut = |site: &Site| -> Result<_> {
-        let (site, Plan { observed, region }) = plan(site, &network_beam)?;
-        let data =
-            region.as_ref().map(|region| Observation::cut(survey, region.cutter(), &cleaner));
-        Ok((Place { site, observed, field: None }, region.zip(data.transpose()?)))
-    };
-    let (mut places, cuts): (Vec<_>, Vec<_>) =
-        in_order(sites.par_iter().map(cut))?.into_iter().unzip();
     progress.step("regions", 0, sites.len())?;
-
-    let patches: Vec<(&Observation, ArrayView2<f64>)> = (cuts.iter().flatten())
-        .map(|(region, data)| (data, region.fitter().estimator().mask()))
-        .collect();
-    let Some((any, _)) = cuts.iter().flatten().next() else {
+    let (grid, first) = (observation.grid(), observation.map(0)?);
+    let (seen, network_beam) = (first.require(Stokes::Q)?, network_beam(grid, setup)?);
+    let plan = |at: usize, beam: &Beam| {
+        sites[at].plan(grid, beam, &setup.settings, |pixel| !seen[pixel].is_nan(), labels)
+    };
+    let plans = in_order((0..sites.len()).into_par_iter().map(|at| plan(at, &network_beam)))?;
+    let (mut places, mut covered, mut regions) = (Vec::new(), Vec::new(), Vec::new());
+    for (at, (site, Plan { observed, region })) in plans.into_iter().enumerate() {
+        places.push(Place { site, number: site.region.unwrap_or(at + 1), observed, field: None });
+        covered.extend(region.as_ref().map(|_| at));
+        regions.extend(region);
+    }
+    let Some(any) = regions.first() else {
         return Err(Error::invalid(
-            "no region has data in half of its patch; check the mask, or give other centres with --at",
+            "no region has data in half of its patch; check the mask, or give other centres with `--at`",
         ));
     };
-    if survey.halves.is_some() {
-        check_halves(&patches, tools)?;
-    }
-    let (noise, levels) = if tools.published {
-        let white = Noise::stated(any.cutter(), &cleaner.beams, false, tools)?;
-        (white, vec![Levels::repeat(1.0); patches.len()])
-    } else {
-        Noise::measure(&patches, tools)?
-    };
-    let setting = Arc::new(Setting { tools: tools.clone(), cleaner, network_beam, noise });
 
-    let covered = cuts.into_iter().enumerate().filter_map(|(at, cut)| Some((at, cut?)));
-    let covered: Vec<_> = covered.zip(levels).collect();
-    let field = |((at, (region, mut data)), levels): ((usize, (Region, Observation)), Levels)| {
-        if survey.halves.is_none() {
+    let cleaner = PatchCleaner::new(&setup.model, observation, setup.trust, progress)?;
+    let cutters: Vec<_> = regions.iter().map(|region| region.cutter()).collect();
+    let (cuts, fft) = (cut(observation, &cutters, &cleaner)?, Fft2::new(setup.settings.grid));
+    let masks = regions.iter().map(|region| region.fitter().estimator().mask().to_owned());
+    let masks: Vec<_> = masks.map(|weights| PatchMask { weights, fft: fft.clone() }).collect();
+    let patches: Vec<_> = cuts.iter().zip(&masks).collect();
+    if !setup.trust {
+        check_halves(&patches, &setup.instrument)?;
+    }
+    let white = NoiseCovariance::stated(
+        &setup.instrument.clone().with_white_noise(),
+        &cleaner.beams,
+        any.cutter(),
+    )?;
+    let (covariance, levels) = setup.method.noise(&patches, white);
+    let noise = covariance.generator(&setup.canvas)?;
+    let beams =
+        observation.bands().iter().map(|band| band.beam.clone().unwrap_or_default()).collect();
+    let common = Common { setup: setup.clone(), cleaner, beams, network_beam, covariance, noise };
+    let common = Arc::new(common);
+
+    let fields = (covered, regions, cuts, masks, levels).into_par_iter();
+    let fields = fields.map(|(at, region, mut data, mask, levels)| {
+        if observation.halves().is_none() {
             // Crossing the whole plus and minus simulated noise subtracts that noise's power.
-            let stream = Stream::new(tools.seed, at as u64, "subtracted noise");
-            let noise = setting.noise.draw(&levels, &data.whole.weights, None, stream, tools);
+            let stream = Stream::new(setup.seed, at as u64, "subtracted noise");
+            let noise = common.draw(&common.noise, &levels, &data.whole.weights, stream);
             data.halves[0].values += &noise;
             data.halves[1].values -= &noise;
         }
-        let again = |beam: &Beam| {
-            Ok(plan(&sites[at], beam)?.1.region.expect("a beam does not change the footprint"))
-        };
-        let field = Field::new(setting.clone(), at, (data, levels), region, again);
+        let again = |beam: &Beam| Ok(plan(at, beam)?.1.region.expect("the footprint is the same"));
+        let field = Field::new(common.clone(), at, (region, data, mask), levels, again);
         Ok((at, field.map_err(|error| sites[at].blame(error))?))
-    };
-    for (at, field) in in_order(covered.into_par_iter().map(field))? {
+    });
+    for (at, field) in in_order(fields)? {
         places[at].field = Some(field);
     }
     progress.step("regions", sites.len(), sites.len())?;
     Ok(places)
 }
 
-/// The network gives the sky at its pixels' centres, and a region divides out the average over a
-/// pixel and the cut's blur. So its beam is narrowed by those.
-fn network_beam(survey: &Survey, tools: &Tools) -> Result<Beam> {
-    let (pixel, source) = (tools.layout.pixel_arcmin, survey.grid().nside().pixel_size());
-    let blur = Sampling::Average.blur(pixel, 60.0 * source.to_degrees());
-    let average = pixel * pixel * 8.0 * std::f64::consts::LN_2 / 12.0;
-    let square = tools.target.fwhm_arcmin.powi(2) - average - blur * blur;
-    Ok(Beam::gaussian(square.max(0.0).sqrt())?)
+/// Refuses halves that do not show the same sky.
+fn check_halves(patches: &[(&SplitCut, &PatchMask)], instrument: &Instrument) -> Result<()> {
+    for (at, band) in instrument.bands.iter().enumerate().skip(1) {
+        if let Some(share) = gain_mismatch(patches, at, 0).filter(|&share| share > GAIN_TOLERANCE) {
+            let (percent, first, name) = (100.0 * share, &instrument.bands[0].name, &band.name);
+            let problem = format!(
+                "the sky is {percent:.0}% fainter in one half than in the other, in band {first} or \
+                 in band {name}, so a half must be of another band; check the files, or pass \
+                 `--trust-inputs`"
+            );
+            return Err(ErrorKind::Implausible.error(problem).into());
+        }
+    }
+    Ok(())
 }
 
-/// Gathered first, so that the error reported does not depend on which thread was quickest.
-pub fn in_order<T: Send>(results: impl ParallelIterator<Item = Result<T>>) -> Result<Vec<T>> {
-    results.collect::<Vec<_>>().into_iter().collect()
+/// The network gives the sky at its pixels' centres, and a region divides out the average over a
+/// pixel and the cut's blur. So those two widths are taken from its beam, in quadrature.
+fn network_beam(grid: Grid, setup: &Setup) -> Result<Beam> {
+    let pixel = 60.0 * setup.settings.grid.dx.to_degrees();
+    let blur = Sampling::Average.blur_arcmin(pixel, grid.nside());
+    let average = pixel * pixel * 8.0 * std::f64::consts::LN_2 / 12.0;
+    let square = setup.target.fwhm_arcmin.powi(2) - average - blur * blur;
+    Ok(Beam::gaussian(square.max(0.0).sqrt())?)
 }
 
 /// Applies `work` to each region that the survey covers, given its position among the places.
@@ -137,28 +182,34 @@ fn each_field<'a, T: Send>(
 
 /// One simulated sky of each region.
 pub fn simulate(places: &[Place], number: usize) -> Result<Values> {
-    let mut values = Values::default();
-    for (at, simulation) in
-        each_field(places, |at, field| Ok((at, Simulation::run(field, number)?)))?
-    {
-        simulation.store(at, &mut values);
-    }
-    Ok(values)
+    Ok(each_field(places, |_, field| field.simulate(number))?.into_iter().collect())
 }
 
-/// Fits the data by every method.
-pub fn fit<'a>(places: &'a [Place], simulations: &[Values]) -> Result<Vec<Fitted<'a>>> {
-    each_field(places, |place, field| {
-        let load = |values| Simulation::load(place, values);
-        let simulations = simulations.iter().map(load).collect::<Result<Vec<_>>>()?;
-        let [network, wiener, cross] = Method::ALL.map(|method| -> Result<_> {
-            let calibration = Calibration::new(field, method, &simulations)?;
-            let measurement = calibration.measure(&field.bandpowers(method, &field.data)?)?;
-            Ok((calibration, measurement))
-        });
-        let (network, wiener, cross) = (network?, wiener?, cross?);
-        let (calibrations, measurements) =
-            ([network.0, wiener.0, cross.0], [network.1, wiener.1, cross.1]);
-        Ok(Fitted { place, field, simulations, calibrations, measurements })
+/// Fits the data by each of the method's estimators.
+pub fn fit<'a>(places: &'a [Place], simulations: &'a [Values]) -> Result<Vec<Fitted<'a>>> {
+    each_field(places, |index, field| {
+        let (method, Place { site, number, .. }) = (field.common.setup.method, &places[index]);
+        let (mut ensembles, mut measurements) = (BTreeMap::new(), BTreeMap::new());
+        for estimator in method.estimators() {
+            let ensemble = Ensemble::new(
+                field.region(estimator).fitter(),
+                estimator.weighting(),
+                method.calibration(),
+                &field.skies.spectra,
+                field.stored(Simulated::By(estimator), simulations),
+            );
+            measurements
+                .insert(estimator, ensemble.measure(&field.spectra(estimator, &field.data)?)?);
+            ensembles.insert(estimator, ensemble);
+        }
+        Ok(Fitted {
+            index,
+            number: *number,
+            site: *site,
+            field,
+            simulations,
+            ensembles,
+            measurements,
+        })
     })
 }

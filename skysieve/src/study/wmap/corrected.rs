@@ -1,265 +1,347 @@
 //! The default method: whole skies are simulated, and give the noise, the gain and the errors.
 
-use rayon::prelude::*;
-use sky::Map;
-use sky::harmonics::{Alm, Spin};
-use sky::simulate::{Stream, cmb_spectrum};
-use sky::spectra::Pair;
+use std::collections::BTreeMap;
+use std::f64::consts::PI;
 
-use super::estimate::{Estimates, Spectrum, average};
-use super::modes::{Modes, mean, product, slot, spin_of, stokes_of, sum};
-use super::separators::Separator;
-use super::spectrometer::{CROSSED, key};
-use super::survey::Splits;
-use super::{Draw, Planes, Wmap};
-use crate::Result;
-use crate::study::Values;
-use crate::study::statistics::standard_deviation;
+use rayon::prelude::*;
+use sky::analysis::statistics::mean_spectrum;
+use sky::analysis::{
+    BinnedSpectrum, NullTest, Observable, RawSpectrum, Spectra, Teb, mean_map, mean_product,
+    weighted_sum,
+};
+use sky::harmonics::{Alm, Beam, Smoothing, SmoothingOptions, Transform, pixel_window};
+use sky::mask::{Mask, Tapering};
+use sky::simulate::{self, Simulator, SkyModel, Stream, cmb_spectrum};
+use sky::spectra::{Bins, Estimator, Mode, Pair, Settings};
+use sky::{Map, Nside, Observation};
+
+use super::Options;
+use super::given::Given;
+use super::pages::{Estimates, Pages};
+use super::separators::{LEAST_SQUARES, NETWORK, Separation};
+use super::survey::{CROSSED, Draw, Plan, Survey, key, named};
+use crate::output::StagedFolder;
+use crate::study::{Analysis, Provenance, Report, Shared, Values};
+use crate::{Progress, Result, Silent};
 
 pub const TRUTH: &str = "truth";
 const NULL: &str = "null";
-/// A bin of the null spectrum counts as departing from the noise model past this many σ.
-const SIGNIFICANT: f64 = 2.0;
+/// The error of the noise power that no null map can check, in percent.
+const NOISE_UNCERTAINTY: f64 = 5.0;
+/// The number of the simulations' Galaxy among a seed's skies, far from any that users draw.
+const GALAXY: u64 = 1 << 40;
+/// Masks cut the sources that are brighter.
+const UNMASKED_JY: f64 = 1.0;
 
-/// How far the noise of one spin is from the simulations'.
-struct NoiseCheck {
-    /// The null map's power over the simulations', where noise rules.
-    level: f64,
-    level_error: f64,
-    /// The same in each bin over `level`, with errors.
-    ratios: [Vec<f64>; 2],
-}
-
-impl NoiseCheck {
-    fn new(data: &Values, simulations: &[Values], spin: Spin) -> Self {
-        let powers: Vec<_> = simulations.iter().map(|values| null_power(values, spin)).collect();
-        let (data, usual) = (null_power(data, spin), average(powers.iter().map(Vec::as_slice)));
-        let level = noise_level(&data, &usual);
-        let spread = |of: &dyn Fn(&Vec<f64>) -> f64| {
-            standard_deviation(&powers.iter().map(of).collect::<Vec<_>>())
-                * mean_inflation(powers.len())
-        };
-        let ratios = data.iter().zip(&usual).map(|(data, usual)| data / (level * usual)).collect();
-        let errors = (0..usual.len()).map(|bin| spread(&|power| power[bin] / usual[bin]));
-        let level_error = spread(&|power| noise_level(power, &usual));
-        Self { level, level_error, ratios: [ratios, errors.collect()] }
-    }
-
-    /// The share by which a bin's noise departs from the model, beyond what chance explains.
-    fn departure(&self, bin: usize) -> f64 {
-        let (excess, error) = (self.ratios[0][bin] - 1.0, self.ratios[1][bin]);
-        (excess.powi(2) - (SIGNIFICANT * error).powi(2)).max(0.0).sqrt().copysign(excess)
-    }
-}
-
-fn null_power(values: &Values, spin: Spin) -> Vec<f64> {
-    let pairs: &[Pair] = if spin == Spin::Zero { &[Pair::TT] } else { &[Pair::EE, Pair::BB] };
-    average(pairs.iter().map(|pair| &values[&key(NULL, pair)]))
-}
-
-/// One null spectrum over another in the upper half of the bins, where foregrounds are faintest.
-fn noise_level(measured: &[f64], expected: &[f64]) -> f64 {
-    let upper = |power: &[f64]| power[power.len() / 2..].iter().sum::<f64>();
-    (upper(measured) / upper(expected)).max(1e-12)
-}
-
-/// Subtracting the mean of so many simulations adds its own error.
-fn mean_inflation(simulations: usize) -> f64 {
-    (1.0 + 1.0 / simulations as f64).sqrt()
+pub struct Corrected {
+    survey: Survey,
+    /// The Gaussian to which all bands are brought, and that beam as it is cut off.
+    beam_arcmin: f64,
+    window: Beam,
+    estimator: Estimator,
+    /// The simulations' foregrounds in each band, and a simulated sky's CMB.
+    galaxy: Vec<Map>,
+    true_cmb: Option<Map>,
+    /// As a share of the noise power.
+    noise_uncertainty: f64,
 }
 
 /// The C_ℓ of the simulations' CMB, which has no B modes.
 pub fn fiducial(pair: Pair, lmax: usize) -> Vec<f64> {
-    if pair == Pair::BB { Vec::new() } else { cmb_spectrum().cl(pair, lmax) }
+    if pair == Pair::BB { vec![0.0; lmax + 1] } else { cmb_spectrum().cl(pair, lmax) }
 }
 
-impl Wmap {
-    /// Scales the simulated noise to the data's null map, given `noise` at the stated level.
-    pub(super) fn calibrate(&mut self, noise: &Splits) -> Result<()> {
-        let (mut data, mut model) = (Values::default(), Values::default());
-        self.add_null(&self.survey.maps, &mut data)?;
-        self.add_null(noise, &mut model)?;
-        for &spin in self.survey.planes.spins() {
-            self.survey.noise_levels[slot(spin)] =
-                noise_level(&null_power(&data, spin), &null_power(&model, spin));
-        }
+impl Corrected {
+    /// Works at the nside `finest`, unless the maps are coarser.
+    pub fn new(
+        mut given: Given,
+        shared: &Shared,
+        options: &Options,
+        finest: usize,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let nside = given.observation.grid().nside().min(Nside::new(finest)?);
+        let beam_arcmin = given.beam_arcmin()?;
+        let beam = Beam::gaussian(beam_arcmin)?;
+        let plan = Plan::resolved(shared, nside, &beam)?;
+        // A cosine takes the beam to zero past lmax, so that the bright plane does not ring.
+        let window = |mode: Mode| -> Vec<f64> {
+            let past = |ell: usize| {
+                ell.saturating_sub(plan.lmax) as f64 / (plan.band_lmax - plan.lmax) as f64
+            };
+            let at = |ell: usize| beam.at(ell as f64, Observable::of(mode).spin());
+            (0..=plan.band_lmax)
+                .map(|ell| at(ell) * 0.5 * (1.0 + libm::cos(PI * past(ell))))
+                .collect()
+        };
+        let window = Beam::from_tables(&window(Mode::T), &window(Mode::E), &window(Mode::B))?;
+
+        let mut model = SkyModel { cmb: None, ..SkyModel::load("default")? };
+        model.sources.iter_mut().for_each(|sources| sources.brightest_jy = UNMASKED_JY);
+        let planes = simulate::Planes::of(&given.observation.stokes());
+        let settings = simulate::Settings {
+            smooth_arcmin: Some(beam_arcmin),
+            ..simulate::Settings::new(nside, planes)
+        };
+        let simulator = Simulator::new(&given.instrument, &model, settings)?;
+        let (sky, bands) = (simulator.sky(shared.seed, GALAXY), given.instrument.bands.len());
+        let galaxy = (0..bands).into_par_iter().map(|band| sky.signal(band)).collect();
+        let true_cmb = given.true_cmb.take().map(|map| {
+            let options =
+                SmoothingOptions { iterations: 0, nside: Some(nside), ..Default::default() };
+            Smoothing::new(map.nside(), &Beam::default(), &window, options)?.apply(&map)
+        });
+
+        let smoothed = |split: &Observation<'static>| Ok(split.smoothed(&window, nside)?);
+        let taper =
+            |masks: &[Mask], observed: &Mask| Ok(Tapering::default().apply(masks, observed)?.mask);
+        let survey = Survey::new(given, shared, plan, smoothed, taper, "wmap-p", progress)?;
+        // One more bin than is reported takes up the power just past the others.
+        let Plan { bins, lmax, .. } = &survey.plan;
+        let bins = Bins::from_edges([bins.edges(), &[(lmax + 1) as f64]].concat())?;
+        let settings = Settings { bins, iterations: 0, ..Settings::new(1, *lmax)?.with_beam(beam) };
+        let mut study = Self {
+            estimator: Estimator::new(survey.mask.clone(), &settings)?,
+            noise_uncertainty: options.noise_uncertainty.unwrap_or(NOISE_UNCERTAINTY) / 100.0,
+            true_cmb: true_cmb.transpose()?,
+            survey,
+            beam_arcmin,
+            window,
+            galaxy,
+        };
+        study.scale_noise()?;
+        Ok(study)
+    }
+
+    /// Scales the simulated noise so that one draw's null map has the data's power.
+    fn scale_noise(&mut self) -> Result<()> {
+        let data = self.null(&self.survey.splits)?;
+        let model = self.null_of_noise(self.survey.draw_noise(Draw::Calibration)?)?;
+        let level = |of| (of, NullTest::level(&null_power(&data, of), &null_power(&model, of)));
+        let levels: BTreeMap<_, _> = self.survey.observables().map(level).collect();
+        self.survey.noise.iter_mut().for_each(|noise| noise.levels = levels.clone());
         Ok(())
+    }
+
+    /// Bandpowers without the mask's coupling, the beam and the pixel window.
+    fn decouple(&self, pseudo: &dyn Fn([Mode; 2]) -> Option<Vec<f64>>) -> Spectra {
+        let mut spectra = self.estimator.decouple(pseudo).spectra;
+        spectra.values_mut().for_each(|bins| bins.truncate(self.survey.plan.bins.count()));
+        spectra
+    }
+
+    fn spectra_of(&self, name: &str, map: Map) -> Values {
+        named(name, self.survey.spectra_of(map, &|pseudo| self.decouple(pseudo)))
     }
 
     /// The spectra of a map of noise alone: half the difference of the halves, if there are any.
-    fn add_null(&self, splits: &Splits, values: &mut Values) -> Result<()> {
-        let map = match &splits[..] {
-            [first, second] => self.methods.cmb[2].map(|fit| {
-                sum(stokes_of(fit.spin), [(0.5, &fit.apply(first)?), (-0.5, &fit.apply(second)?)])
-            })?,
-            _ => self.methods.null.map(|residual| residual.apply(&splits[0]))?,
-        };
-        self.spectrometer.add_map(NULL, map, values);
-        Ok(())
-    }
-
-    fn cmb(&self, draw: Draw) -> Result<Map> {
-        let (lmax, planes) = (self.survey.plan.band_lmax, self.survey.planes);
-        let spectra = [Pair::TT, Pair::EE, Pair::BB, Pair::TE].map(|pair| fiducial(pair, lmax));
-        let mut stream = Stream::new(self.seed, draw.number(), "cmb");
-        let [t, e, b] = Alm::gaussian_teb(lmax, spectra.each_ref().map(Vec::as_slice), &mut stream);
-        let [e, b] = [e, b].map(|modes| (planes != Planes::T).then_some(modes));
-        self.survey.observe(Modes([(planes != Planes::Qu).then_some(t), e, b]))
-    }
-
-    /// The Galaxy and a multiple of `noise` in each band, with or without a CMB.
-    fn bands(&self, cmb: Option<&Map>, (factor, noise): (f64, &[Map])) -> Result<Vec<Map>> {
-        let band = |(galaxy, noise)| {
-            let terms = [(1.0, galaxy), (factor, noise)].into_iter();
-            sum(self.survey.planes.stokes(), terms.chain(cmb.map(|cmb| (1.0, cmb))))
-        };
-        self.galaxy.par_iter().zip(noise).map(band).collect()
-    }
-
-    pub(super) fn simulate_sky(&self, draw: Draw) -> Result<Values> {
-        let (cmb, noise) =
-            rayon::join(|| self.cmb(draw), || self.survey.noise(self.seed, draw.number()));
-        let (cmb, noise) = (cmb?, noise?);
-        let splits = noise.iter().map(|noise| self.bands(Some(&cmb), (1.0, noise)));
-        let mut values = self.measure(&splits.collect::<Result<_>>()?)?;
-        self.add_null(&noise, &mut values)?;
-        self.spectrometer.add_map(TRUTH, cmb, &mut values);
-        Ok(values)
-    }
-
-    /// Each method's response to a CMB that is added to the Galaxy and noise.
-    fn gains(&self, estimates: &mut Estimates) -> Result<()> {
-        let cmb = self.cmb(Draw::Gain)?;
-        let noise = (1.0, &self.survey.noise(self.seed, Draw::Gain.number())?[0][..]);
-        let (with, without) = (self.bands(Some(&cmb), noise)?, self.bands(None, noise)?);
-        let mask = self.spectrometer.mask.values();
-        for method in &self.methods.cmb {
-            let mut gains = [None; 2];
-            for separator @ &Separator { spin, .. } in &method.separators {
-                let answers = [separator.apply(&with)?, separator.apply(&without)?];
-                let change = sum(stokes_of(spin), [1.0, -1.0].into_iter().zip(&answers))?;
-                gains[slot(spin)] =
-                    Some(product(&change, &cmb, spin, mask)? / product(&cmb, &cmb, spin, mask)?);
+    fn null(&self, splits: &[Observation<'_>]) -> Result<Values> {
+        let fit = self.survey.separators.get(LEAST_SQUARES);
+        let map = match splits {
+            [first, second] => {
+                weighted_sum([(0.5, &fit.apply(first)?), (-0.5, &fit.apply(second)?)])?
             }
-            estimates.gains.insert(method.name, gains);
+            _ => self.survey.separators.residual.apply(&splits[0], &Silent)?,
+        };
+        Ok(self.spectra_of(NULL, map))
+    }
+
+    fn null_of_noise(&self, noise: Vec<Vec<Map>>) -> Result<Values> {
+        let splits = noise.into_iter().map(|maps| self.survey.with_maps(maps));
+        self.null(&splits.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// A CMB through the common beam and the study's pixels.
+    fn cmb(&self, draw: Draw) -> Result<Map> {
+        let Plan { nside, band_lmax: lmax, .. } = self.survey.plan;
+        let spectra = [Pair::TT, Pair::EE, Pair::BB, Pair::TE].map(|pair| fiducial(pair, lmax));
+        let mut stream = Stream::new(self.survey.seed, draw.number(), "cmb");
+        let [t, e, b] = Alm::gaussian_teb(lmax, spectra.each_ref().map(Vec::as_slice), &mut stream);
+        let pixels = self.survey.observables().map(|of| (of, pixel_window(nside, lmax, of.spin())));
+        let pixels: BTreeMap<_, _> = pixels.collect();
+        let t = pixels.contains_key(&Observable::Temperature).then_some(t);
+        let eb = pixels.contains_key(&Observable::Polarization).then_some([e, b]);
+        let transfer =
+            |ell, of: Observable| self.window.at(ell as f64, of.spin()) * pixels[&of][ell];
+        Ok(Teb { t, eb }.to_map(&Transform::new(nside, lmax), transfer)?)
+    }
+
+    /// The Galaxy plus `sign` times `noise` in each band, with or without a CMB.
+    fn observe(&self, cmb: Option<&Map>, sign: f64, noise: &[Map]) -> Result<Observation<'static>> {
+        let band = |(galaxy, noise)| {
+            weighted_sum(
+                [(1.0, galaxy), (sign, noise)].into_iter().chain(cmb.map(|cmb| (1.0, cmb))),
+            )
+        };
+        self.survey
+            .with_maps(self.galaxy.par_iter().zip(noise).map(band).collect::<Result<_, _>>()?)
+    }
+
+    /// Each method's gain, ⟨change·CMB⟩/⟨CMB·CMB⟩, when a CMB is added to the Galaxy and noise.
+    fn gains(&self) -> Result<BTreeMap<(&'static str, Observable), f64>> {
+        let (Survey { mask, separators, .. }, cmb) = (&self.survey, self.cmb(Draw::Gain)?);
+        let noise = &self.survey.draw_noise(Draw::Gain)?[0];
+        let (with, without) =
+            (self.observe(Some(&cmb), 1.0, noise)?, self.observe(None, 1.0, noise)?);
+        let (probe, mut gains) = (self.survey.levelled(cmb.clone()), BTreeMap::new());
+        for method in &separators.cmb {
+            let change =
+                weighted_sum([(1.0, &method.apply(&with)?), (-1.0, &method.apply(&without)?)])?;
+            for of in self.survey.observables() {
+                let products = mean_product(&change, &probe, of, mask)
+                    .zip(mean_product(&cmb, &probe, of, mask));
+                gains.extend(products.map(|(out, put)| ((method.name, of), out / put)));
+            }
         }
-        Ok(())
+        Ok(gains)
     }
 
     /// The spectra of what each method leaves of the Galaxy. A network's answer depends on the
     /// noise, so it gets noise of both signs, which cancels; and two such maps are crossed.
     fn residual_galaxy(&self) -> Result<Values> {
         let both_signs = |draw: Draw| -> Result<_> {
-            let noise = &self.survey.noise(self.seed, draw.number())?[0];
-            Ok([self.bands(None, (1.0, noise))?, self.bands(None, (-1.0, noise))?])
+            let noise = &self.survey.draw_noise(draw)?[0];
+            Ok([self.observe(None, 1.0, noise)?, self.observe(None, -1.0, noise)?])
         };
         let inputs = [both_signs(Draw::Galaxy(0))?, both_signs(Draw::Galaxy(1))?];
-        self.spectrometer.measure(&self.methods, 2, &|separator, at| {
-            mean(&[separator.apply(&inputs[at][0])?, separator.apply(&inputs[at][1])?])
-        })
+        let separate = |method: &Separation| {
+            let mean = |[plus, minus]: &[_; 2]| {
+                Ok(mean_map(&[method.apply(plus)?, method.apply(minus)?])?)
+            };
+            inputs.iter().map(mean).collect()
+        };
+        self.survey.measure_with(&separate, &|pseudo| self.decouple(pseudo))
     }
 
-    pub(super) fn corrected(&self, simulations: &[Values]) -> Result<Estimates> {
-        let mut data = self.measure(&self.survey.maps)?;
-        self.add_null(&self.survey.maps, &mut data)?;
-        let mut estimates = Estimates::default();
-        self.gains(&mut estimates)?;
-        let mut checks = [None, None];
-        for &spin in self.survey.planes.spins() {
-            let (check, at) = (NoiseCheck::new(&data, simulations, spin), slot(spin));
-            estimates.noise_levels[at] = Some(self.survey.noise_levels[at] * check.level);
-            estimates.null[at] = Some(check.ratios.clone());
-            checks[at] = Some(check);
-        }
-        let correction = Correction {
-            data,
-            simulations,
-            galaxy: self.residual_galaxy()?,
-            checks,
-            halves: self.survey.maps.len() == 2,
-            noise_uncertainty: self.noise_uncertainty,
+    fn estimates(
+        &self,
+        simulations: &[Values],
+        nulls: &BTreeMap<Observable, NullTest>,
+    ) -> Result<Estimates> {
+        let survey = &self.survey;
+        let data = survey.measure(&survey.splits, &|pseudo| self.decouple(pseudo))?;
+        let (gains, galaxy) = (self.gains()?, self.residual_galaxy()?);
+        let correct = |name: &str, fields: [Observable; 2], cmb: Vec<f64>, gain: f64| {
+            // Polarization is nearly all noise. Only maps of one kind and one split share theirs.
+            let noisy = fields.iter().filter(|&&of| of == Observable::Polarization);
+            let shares_noise = fields[0] == fields[1] && survey.splits.len() == 1;
+            let raw = RawSpectrum {
+                data: &data[name],
+                simulations: simulations.iter().map(|values| &values[name]).collect(),
+                galaxy: &galaxy[name],
+                noisy: noisy.map(|of| &nulls[of]).collect(),
+                shared_noise: shares_noise.then(|| (&nulls[&fields[0]], self.noise_uncertainty)),
+                cmb,
+                gain,
+            };
+            raw.corrected()
         };
-
-        let network = estimates.gains[self.methods.cmb[0].name];
-        for (method, gains) in &estimates.gains {
-            for pair in self.survey.planes.pairs() {
-                let spins = pair.modes().map(spin_of);
-                let gain = |spin| gains[slot(spin)].or(network[slot(spin)]).unwrap_or(1.0);
-                let (name, gain) = (key(method, pair), spins.map(gain).iter().product());
-                let spectrum = correction.apply(&name, Some(pair), spins, gain);
-                estimates.spectra.insert(name, spectrum);
+        let gain = |method, of| gains.get(&(method, of)).copied().unwrap_or(gains[&(NETWORK, of)]);
+        let mut spectra = BTreeMap::new();
+        for pair in survey.pairs() {
+            let fields = pair.modes().map(Observable::of);
+            let cmb = mean_spectrum(simulations.iter().map(|values| &values[&key(TRUTH, pair)]));
+            for method in &survey.separators.cmb {
+                let (name, gain) = (key(method.name, pair), fields.map(|of| gain(method.name, of)));
+                spectra.insert(
+                    name.clone(),
+                    correct(&name, fields, cmb.clone(), gain.iter().product()),
+                );
             }
         }
-        for foreground in &self.methods.foregrounds {
+        for foreground in &survey.separators.foregrounds {
             for name in CROSSED.map(|modes| key(foreground.name, modes)) {
-                let spectrum =
-                    correction.apply(&name, None, [Spin::Two; 2], network[1].unwrap_or(1.0));
+                let (of, no_cmb) = (Observable::Polarization, vec![0.0; survey.plan.bins.count()]);
+                let spectrum = correct(&name, [of; 2], no_cmb, gain(NETWORK, of));
                 // These spectra test for what is left of the Galaxy, so it is not their error.
-                estimates.spectra.insert(name, Spectrum { foreground: Vec::new(), ..spectrum });
+                spectra.insert(name, BinnedSpectrum { foreground: Vec::new(), ..spectrum });
             }
         }
-        if let Some(cmb) = &self.survey.true_cmb {
-            let mut truth = Values::default();
-            self.spectrometer.add_map(TRUTH, cmb.clone(), &mut truth);
-            for name in self.survey.planes.pairs().map(|pair| key(TRUTH, pair)) {
-                let values = truth[&name].to_vec();
-                estimates.spectra.insert(name, Spectrum { values, ..Spectrum::default() });
+        let level =
+            |(of, null): (&Observable, &NullTest)| (*of, survey.noise[0].levels[of] * null.level);
+        let noise_levels = nulls.iter().map(level).collect();
+        Ok(Estimates { spectra, gains, noise_levels, method: self.describe(simulations.len()) })
+    }
+
+    fn describe(&self, simulations: usize) -> String {
+        let noise = match self.survey.splits.len() {
+            2 => {
+                "The two halves were cleaned apart and crossed, so no noise was subtracted.".into()
             }
-        }
-        Ok(estimates)
+            _ => format!(
+                "There are no halves to cross, so simulated noise was subtracted. Its level was \
+                 fitted to a combination of bands without CMB or foregrounds. The error bars \
+                 include {}% of its power. Where that combination departs from the model in a \
+                 bin, the noise follows it, and the whole departure is added to the error.",
+                (100.0 * self.noise_uncertainty) as f32
+            ),
+        };
+        format!(
+            "The bands were brought to a beam of {:.0}′ at nside {} and cleaned pixel by pixel. The \
+             spectra are corrected for the mask's coupling, the beam, the pixel window and each \
+             method's measured gain. {noise} The statistical errors come from {simulations} \
+             simulations of CMB, Galaxy and noise, and include cosmic variance. What a method \
+             leaves of the simulated Galaxy is added to its errors, and not subtracted.",
+            self.beam_arcmin, self.survey.plan.nside
+        )
     }
 }
 
-/// Turns the data's raw bandpowers into estimates.
-struct Correction<'a> {
-    data: Values,
-    simulations: &'a [Values],
-    galaxy: Values,
-    checks: [Option<NoiseCheck>; 2],
-    halves: bool,
-    noise_uncertainty: f64,
+/// The null map's TT, or the mean of its EE and BB.
+fn null_power(values: &Values, of: Observable) -> Vec<f64> {
+    mean_spectrum(of.pairs().iter().map(|pair| &values[&key(NULL, pair)]))
 }
 
-impl Correction<'_> {
-    /// The spectrum `name`, which holds the CMB's `pair` times `gain`, or else no CMB.
-    fn apply(&self, name: &str, pair: Option<Pair>, spins: [Spin; 2], gain: f64) -> Spectrum {
-        let mean = |name: &str| average(self.simulations.iter().map(|values| &values[name]));
-        let (data, galaxy, usual) = (&self.data[name], &self.galaxy[name], mean(name));
-        let cmb = pair.map_or_else(|| vec![0.0; data.len()], |pair| mean(&key(TRUTH, pair)));
-        let each = |value: &dyn Fn(usize) -> f64| (0..data.len()).map(value).collect::<Vec<_>>();
+impl Analysis for Corrected {
+    fn simulate(&self, number: usize) -> Result<Values> {
+        let draw = Draw::Simulation(number);
+        let (cmb, noise) = rayon::join(|| self.cmb(draw), || self.survey.draw_noise(draw));
+        let (cmb, noise) = (cmb?, noise?);
+        let splits = noise.iter().map(|noise| self.observe(Some(&cmb), 1.0, noise));
+        let cleaned = self
+            .survey
+            .measure(&splits.collect::<Result<Vec<_>>>()?, &|pseudo| self.decouple(pseudo))?;
+        Ok([cleaned, self.null_of_noise(noise)?, self.spectra_of(TRUTH, cmb)].into_iter().collect())
+    }
 
-        // Noise is shared only by maps of one spin and one split.
-        let check = self.checks[slot(spins[0])].as_ref();
-        let check = check.filter(|_| spins[0] == spins[1] && !self.halves);
-        let modelled = each(&|bin| {
-            check.map_or(0.0, |check| check.level * ((usual[bin] - galaxy[bin]) / gain - cmb[bin]))
-        });
-        let noise = each(&|bin| modelled[bin] * (1.0 + check.map_or(0.0, |c| c.departure(bin))));
-        // The null map mixes the bands otherwise, so all of its departure is in doubt.
-        let doubt = |check: &NoiseCheck, bin| {
-            let parts = [self.noise_uncertainty, check.level_error, check.departure(bin)];
-            parts.iter().map(|part| part * part).sum::<f64>().sqrt()
+    fn assemble(
+        &self,
+        simulations: &[Values],
+        folder: &StagedFolder,
+        provenance: &Provenance,
+        progress: &dyn Progress,
+    ) -> Result<Report> {
+        progress.step("assembling", 0, 2)?;
+        let (survey, null) = (&self.survey, self.null(&self.survey.splits)?);
+        let test = |of| {
+            let simulated: Vec<_> =
+                simulations.iter().map(|values| null_power(values, of)).collect();
+            (of, NullTest::new(&null_power(&null, of), &simulated))
         };
-
-        // Polarization is nearly all noise, so any that the model lacks widens its scatter.
-        let excess =
-            |bin| self.checks[1].as_ref().map_or(0.0, |check| check.departure(bin).max(0.0));
-        let polarized = spins.iter().filter(|&&spin| spin == Spin::Two).count() as i32;
-        let count = self.simulations.len();
-        let inflation = if check.is_some() { mean_inflation(count) } else { 1.0 };
-        let per_simulation = inflation / (gain * (count as f64 - 1.0).sqrt());
-        let scale = each(&|bin| per_simulation * (1.0 + excess(bin)).sqrt().powi(polarized));
-        let shift = |values: &Values| {
-            let drawn = &values[name];
-            each(&|bin| (drawn[bin] - usual[bin]) * scale[bin])
+        let nulls = survey.observables().map(test).collect();
+        let truth = self
+            .true_cmb
+            .as_ref()
+            .map(|map| (map, survey.spectra_of(map.clone(), &|pseudo| self.decouple(pseudo))));
+        let bin_model = |pair, cl: &[f64]| {
+            let only = |other| if other == pair { cl.to_vec() } else { Vec::new() };
+            self.estimator.bin_model(only).spectra[&pair].clone()
         };
-        Spectrum {
-            values: each(&|bin| data[bin] / gain - noise[bin]),
-            statistical: self.simulations.iter().map(shift).collect(),
-            noise_level: each(&|bin| check.map_or(0.0, |check| modelled[bin] * doubt(check, bin))),
-            foreground: each(&|bin| galaxy[bin] / gain),
-            scatter: Vec::new(),
-            noise,
-        }
+        let estimates = self.estimates(simulations, &nulls)?;
+        let pages = Pages {
+            survey,
+            estimates,
+            provenance,
+            folder,
+            truth,
+            beam_arcmin: Some(self.beam_arcmin),
+            bin_model: &bin_model,
+        };
+        progress.step("assembling", 1, 2)?;
+        let mut report = pages.results()?;
+        pages.errors(&nulls, &self.estimator, &mut report)?;
+        pages.comparisons(&mut report)?;
+        progress.step("assembling", 2, 2)?;
+        Ok(report)
     }
 }

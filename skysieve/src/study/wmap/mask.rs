@@ -1,60 +1,30 @@
-//! The combined mask and its taper.
+//! The mask that a study makes when it is given none.
 
-use sky::harmonics::{Spin, Transform};
+use sky::analysis::{Teb, weighted_sum};
+use sky::harmonics::{Beam, Transform};
 use sky::mask::Mask;
 use sky::{Map, Stokes};
 
-use super::beams::Profile;
-use super::modes::{Modes, sum};
-use super::survey::Survey;
-use crate::clean::Source;
-use crate::study::Shared;
-use crate::{Result, Silent, spectra};
+use crate::Result;
 
 /// The share of the sky that is cut for its brightness, in T and again in polarization.
 const BRIGHT_SHARE: f64 = 0.2;
 /// A source of about 1 Jy stands this far above its surroundings in K, in µK.
 const SOURCE_UK: f32 = 60.0;
 const PLANE_DEGREES: f64 = 5.0;
-/// The paper's whole taper.
-const PAPER_BLUR_ARCMIN: f64 = 15.0;
 
-/// The user's masks, or else one made from the maps, without missing pixels and tapered.
-pub fn tapered(survey: &Survey, shared: &Shared) -> Result<Mask> {
-    let own = shared.mask.is_empty().then(|| faint_sky(survey)).transpose()?;
-    let given = shared.mask.iter().cloned().map(Source::File);
-    let options = spectra::Options {
-        masks: given.chain(own.as_ref().map(Source::from)).collect(),
-        cut_latitude: own.as_ref().map(|_| PLANE_DEGREES),
-        apodize: survey.plan.published.then_some(0.0),
-        ordering: shared.ordering,
-        ..spectra::Options::default()
-    };
-    // A sum is missing wherever a term is.
-    let all = sum(survey.planes.stokes(), survey.maps.iter().flatten().map(|map| (1.0, map)))?;
-    let (mask, _) = spectra::mask::build(&[all], &options, &Silent)?;
-    let pixel_arcmin = 60.0 * survey.plan.nside.pixel_size().to_degrees();
-    if survey.plan.published && pixel_arcmin < PAPER_BLUR_ARCMIN / 2.0 {
-        return Ok(mask.blur(PAPER_BLUR_ARCMIN)?);
-    }
-    Ok(mask)
-}
-
-/// Keeps the pixels where K − V is faint. The CMB cancels in it, so the cut cannot bias the CMB.
-fn faint_sky(survey: &Survey) -> Result<Map> {
-    let bands = survey.whole()?;
-    let galaxy = sum(survey.planes.stokes(), [(1.0, &bands[0]), (-1.0, &bands[3])])?;
-    let nside = survey.plan.nside;
-    let transform = Transform::new(nside, survey.plan.band_lmax.min(400));
-    let modes = Modes::of(&galaxy, &transform);
+/// Cuts the Galactic plane, and the pixels where K − V is bright. The CMB cancels in that
+/// difference, so the cut cannot bias it.
+pub fn faint_sky(k: &Map, v: &Map, lmax: usize) -> Result<Mask> {
+    let (nside, transform) = (k.nside(), Transform::new(k.nside(), lmax.min(400)));
+    let galaxy = Teb::of(&weighted_sum([(1.0, k), (-1.0, v)])?, &transform);
     let smoothed = |degrees: f64| {
-        let pixels = 3.0 * nside.pixel_size().to_degrees();
-        let beam = Profile::gaussian(60.0 * degrees.max(pixels))?;
-        modes.clone().filtered(|ell, spin: Spin| beam.at(ell, spin)).to_map(&transform)
+        let beam = Beam::gaussian(60.0 * degrees.max(3.0 * nside.pixel_size().to_degrees()))?;
+        galaxy.clone().to_map(&transform, |ell, of| beam.at(ell as f64, of.spin()))
     };
     let (compact, diffuse) = (smoothed(1.0)?, smoothed(4.0)?);
 
-    let mut kept = vec![1.0; nside.pixels()];
+    let mut kept = Mask::latitude_cut(k.grid(), PLANE_DEGREES)?.values().to_vec();
     let mut cut = |values: Vec<f32>, limit: Option<f32>| {
         let rank = ((1.0 - BRIGHT_SHARE) * values.len() as f64) as usize;
         let limit = limit.unwrap_or(*values.clone().select_nth_unstable_by(rank, f32::total_cmp).1);
@@ -67,5 +37,5 @@ fn faint_sky(survey: &Survey) -> Result<Map> {
     if let Some((q, u)) = diffuse.plane(Stokes::Q).zip(diffuse.plane(Stokes::U)) {
         cut(q.iter().zip(u).map(|(q, u)| q * q + u * u).collect(), None);
     }
-    Ok(Map::new(survey.grid()).with(Stokes::T, kept)?)
+    Ok(Mask::new(k.grid(), kept)?)
 }

@@ -4,10 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use sky::Stokes;
-use sky::harmonics::Spin;
-use sky::spectra::Pair;
 
-use super::modes::spin_of;
 use crate::study::Shared;
 use crate::{Error, Result};
 
@@ -36,12 +33,12 @@ impl Options {
     pub(super) fn check(&self, shared: &Shared) -> Result<()> {
         let within = |value: Option<f64>, least| value.is_none_or(|v| (least..=100.0).contains(&v));
         let problem = if !shared.maps.is_empty() && (self.halves || self.noise_error.is_some()) {
-            "--halves and --noise-error are for the simulated sky; leave them out, since halves \
+            "`--halves` and `--noise-error` are for the simulated sky; leave them out, since halves \
              are known by half1 and half2 in the files' names"
         } else if !within(self.noise_uncertainty, 0.0) {
-            "--noise-uncertainty is out of range; give 0 to 100 percent"
+            "`--noise-uncertainty` is out of range; give 0 to 100 percent"
         } else if !within(self.noise_error, -50.0) {
-            "--noise-error is out of range; give -50 to 100 percent"
+            "`--noise-error` is out of range; give -50 to 100 percent"
         } else {
             return Ok(());
         };
@@ -72,30 +69,6 @@ impl Planes {
             Self::T => &[Stokes::T],
             Self::Qu => &[Stokes::Q, Stokes::U],
             Self::Tqu => &Stokes::ALL,
-        }
-    }
-
-    pub(super) fn spins(self) -> &'static [Spin] {
-        match self {
-            Self::T => &[Spin::Zero],
-            Self::Qu => &[Spin::Two],
-            Self::Tqu => &[Spin::Zero, Spin::Two],
-        }
-    }
-
-    /// The spectra that they allow.
-    pub(super) fn pairs(self) -> impl Iterator<Item = Pair> {
-        let has = move |mode| self.spins().contains(&spin_of(mode));
-        Pair::ALL.into_iter().filter(move |pair| pair.modes().into_iter().all(has))
-    }
-}
-
-impl From<Planes> for sky::simulate::Planes {
-    fn from(planes: Planes) -> Self {
-        match planes {
-            Planes::T => Self::Temperature,
-            Planes::Qu => Self::Polarization,
-            Planes::Tqu => Self::All,
         }
     }
 }

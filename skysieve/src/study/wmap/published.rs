@@ -1,117 +1,189 @@
 //! The paper's method: maps of noise alone are scaled to the data at high ℓ and subtracted.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use sky::harmonics::{Spin, pixel_window};
-use sky::spectra::{Pair, dl_per_cl};
+use sky::analysis::statistics::{mean, mean_spectrum};
+use sky::analysis::{BinnedSpectrum, Observable, Spectra};
+use sky::harmonics::{Beam, Spin, pixel_window};
+use sky::mask::{Mask, Tapering};
+use sky::spectra::{Mode, Pair, dl_per_cl};
+use sky::{Nside, Observation};
 
-use super::Wmap;
-use super::estimate::{Estimates, Spectrum, average};
-use super::modes::{product, slot, spin_of, stokes_of, sum};
-use super::separators::Separator;
-use super::spectrometer::{CROSSED, key};
-use crate::Result;
-use crate::study::Values;
-use crate::study::statistics::standard_deviation;
+use super::RELEASED_NSIDE;
+use super::given::Given;
+use super::pages::{Estimates, Pages};
+use super::separators::{NETWORK, RIVALS, Separation};
+use super::survey::{CROSSED, Draw, Plan, Survey, key};
+use crate::output::StagedFolder;
+use crate::study::{Analysis, Provenance, Report, Shared, Values};
+use crate::{Progress, Result};
 
-/// The step by which a band is moved to find a network's response to it, in µK.
-const STEP_UK: f32 = 20.0;
+/// The paper's last multipole, and the ranges in which it scales the noise of T and of Q and U.
+const LAST: usize = 1200;
+const TEMPERATURE_RANGE: Range<usize> = 1150..1351;
+const POLARIZATION_RANGE: Range<usize> = 600..1201;
+/// The paper's whole taper of the mask.
+const BLUR_ARCMIN: f64 = 15.0;
 /// Where the window passes less power than this, nothing is reported.
 const FAINT_POWER: f64 = 1e-4;
 
-impl Wmap {
-    /// The power that a separator passes at each ℓ: the bands' beams, weighted by its responses.
-    fn window(&self, separator: &Separator) -> Result<Vec<f64>> {
-        let (spin, stokes) = (separator.spin, stokes_of(separator.spin));
-        let mask = self.spectrometer.mask.values();
-        let mut bands: Vec<_> = self.survey.maps[0]
-            .iter()
-            .map(|map| sum(stokes, [(1.0, map)]))
-            .collect::<Result<_>>()?;
-        let before = separator.apply(&bands)?;
-        let mut step = sky::Map::new(before.grid());
-        for &stokes in stokes {
-            step = step.with(stokes, vec![STEP_UK; before.grid().pixels()])?;
-        }
-        let mut responses = Vec::new();
-        for band in 0..bands.len() {
-            let moved = sum(stokes, [(1.0, &bands[band]), (1.0, &step)])?;
-            let unmoved = std::mem::replace(&mut bands[band], moved);
-            let change = sum(stokes, [(1.0, &separator.apply(&bands)?), (-1.0, &before)])?;
-            responses.push(product(&change, &step, spin, mask)?);
-            bands[band] = unmoved;
-        }
-        let (plan, total) = (&self.survey.plan, responses.iter().sum::<f64>());
-        let power = |(ell, pixel): (usize, f64)| {
-            let beams = self.survey.beams.iter().map(|beam| beam.map.at(ell, Spin::Zero));
-            let beam: f64 = beams.zip(&responses).map(|(beam, share)| beam * share / total).sum();
-            Some((beam * pixel).powi(2)).filter(|&power| power > FAINT_POWER).unwrap_or(f64::NAN)
+pub struct Published {
+    survey: Survey,
+    /// Where the noise is scaled to the data, if the maps have a range of noise alone.
+    noise_ranges: BTreeMap<Observable, Range<usize>>,
+    /// The mean of the mask's square.
+    area: f64,
+}
+
+impl Published {
+    pub fn new(mut given: Given, shared: &Shared, progress: &dyn Progress) -> Result<Self> {
+        given.observation = given.observation.whole();
+        let nside = given.observation.grid().nside().min(Nside::new(RELEASED_NSIDE)?);
+        let scaled = |ell: usize| ell * nside.get() / RELEASED_NSIDE;
+        let mut noise_ranges = BTreeMap::new();
+        let plan = if given.observation.bands().iter().all(|band| band.beam == band.own_beam) {
+            let range = scaled(POLARIZATION_RANGE.start)..scaled(POLARIZATION_RANGE.end);
+            noise_ranges.insert(Observable::Polarization, range);
+            noise_ranges.extend(
+                (nside.get() == RELEASED_NSIDE)
+                    .then_some((Observable::Temperature, TEMPERATURE_RANGE)),
+            );
+            noise_ranges.retain(|of, _| given.observation.stokes().contains(&of.stokes()[0]));
+            Plan::new(shared, nside, scaled(LAST), scaled(TEMPERATURE_RANGE.end) - 1)?
+        } else {
+            Plan::resolved(shared, nside, &Beam::gaussian(given.beam_arcmin()?)?)?
         };
-        Ok(pixel_window(plan.nside, plan.lmax, Spin::Zero)
-            .into_iter()
-            .enumerate()
-            .map(power)
-            .collect())
+        let averaged = |whole: &Observation<'static>| Ok(whole.clone().at_nside(nside)?);
+        let taper = |masks: &[Mask], observed: &Mask| {
+            let sharp =
+                Tapering { degrees: Some(0.0), ..Tapering::default() }.apply(masks, observed)?;
+            let resolved = 60.0 * nside.pixel_size().to_degrees() < BLUR_ARCMIN / 2.0;
+            if resolved { sharp.mask.blur(BLUR_ARCMIN) } else { Ok(sharp.mask) }
+        };
+        let survey =
+            Survey::new(given, shared, plan, averaged, taper, "wmap-paper-nn-temp", progress)?;
+        let area = mean(survey.mask.values().iter().map(|&weight| f64::from(weight * weight)));
+        Ok(Self { survey, noise_ranges, area })
     }
 
-    pub(super) fn as_published(&self, simulations: &[Values]) -> Result<Estimates> {
-        let data = self.measure(&self.survey.maps)?;
-        let noise = |name: &str| average(simulations.iter().map(|values| &values[name]));
-        let plan = &self.survey.plan;
-        let factor = |method: &str, spin: Spin| {
-            let range: Range<usize> = plan.noise_ranges[slot(spin)].clone()?;
-            let pairs: &[Pair] =
-                if spin == Spin::Zero { &[Pair::TT] } else { &[Pair::EE, Pair::BB] };
-            let total = |cl: &dyn Fn(&str) -> Vec<f64>| -> f64 {
-                pairs
-                    .iter()
-                    .map(|pair| cl(&key(method, pair))[range.clone()].iter().sum::<f64>())
-                    .sum()
-            };
-            Some(total(&|name| data[name].to_vec()) / total(&noise))
-        };
-        let binned = |name: &str, factor: f64, window: &[f64]| {
-            let (data, noise) = (&data[name], noise(name));
-            let mut spectrum = Spectrum::default();
-            for ells in plan.bins.multipoles() {
-                let dl = |cl: f64, ell: usize| cl * dl_per_cl(ell as f64) / window[ell];
-                let count = ells.len() as f64;
-                let left = ells.clone().map(|ell| dl(data[ell] - factor * noise[ell], ell));
-                let left: Vec<_> = left.collect();
-                spectrum.values.push(left.iter().sum::<f64>() / count);
-                spectrum.scatter.push(standard_deviation(&left) / count.sqrt());
-                spectrum
-                    .noise
-                    .push(ells.map(|ell| dl(factor * noise[ell], ell)).sum::<f64>() / count);
-            }
-            spectrum
-        };
+    /// C_ℓ over the mask's area. The mask's coupling of multipoles is left in.
+    fn per_area(&self, pseudo: &dyn Fn([Mode; 2]) -> Option<Vec<f64>>) -> Spectra {
+        let divided = |cl: Vec<f64>| cl.iter().map(|cl| cl / self.area).collect();
+        Pair::ALL
+            .into_iter()
+            .filter_map(|pair| Some((pair, divided(pseudo(pair.modes())?))))
+            .collect()
+    }
 
-        // One window serves all six spectra: that of T, if there is T.
-        let mut estimates = Estimates::default();
-        let (network, planes) = (&self.methods.cmb[0], self.survey.planes);
-        let network_window = self.window(&network.separators[0])?;
-        for method in &self.methods.cmb {
-            let is_rival = method.separators[0].model().is_none();
-            let own = is_rival.then(|| self.window(&method.separators[0])).transpose()?;
-            for pair in planes.pairs() {
+    /// The power that a method passes at each ℓ: the pixel window's, times that of the bands' beams
+    /// weighted by its response to each. One window serves all six spectra: that of T, if there is T.
+    fn window(&self, method: &Separation) -> Vec<f64> {
+        let (Plan { nside, lmax, .. }, beam) =
+            (&self.survey.plan, method.beam().unwrap_or_default());
+        let spin = self.survey.observables().min().map_or(Spin::Zero, Observable::spin);
+        let power = |(ell, pixel): (usize, f64)| (pixel * beam.at(ell as f64, spin)).powi(2);
+        let powers = pixel_window(*nside, *lmax, spin).into_iter().enumerate().map(power);
+        powers.map(|power| if power > FAINT_POWER { power } else { f64::NAN }).collect()
+    }
+
+    fn estimates(&self, simulations: &[Values]) -> Result<Estimates> {
+        let survey = &self.survey;
+        let data = survey.measure(&survey.splits, &|pseudo| self.per_area(pseudo))?;
+        let noise = |name: &str| mean_spectrum(simulations.iter().map(|values| &values[name]));
+        let level = |method: &str, of: Observable| {
+            let (range, mut seen, mut simulated) = (self.noise_ranges.get(&of)?, 0.0, 0.0);
+            for name in of.pairs().iter().map(|pair| key(method, pair)) {
+                seen += data[&name][range.clone()].iter().sum::<f64>();
+                simulated += noise(&name)[range.clone()].iter().sum::<f64>();
+            }
+            Some(seen / simulated)
+        };
+        let mut spectra = BTreeMap::new();
+        let mut add = |name: String, level: f64, window: &[f64]| {
+            let (data, noise) = (&data[&name], noise(&name));
+            let dl =
+                |ell: usize| (data[ell] - level * noise[ell]) * dl_per_cl(ell as f64) / window[ell];
+            spectra.insert(name, BinnedSpectrum::from_scatter(&survey.plan.bins, dl));
+        };
+        let network_window = self.window(survey.separators.get(NETWORK));
+        for method in &survey.separators.cmb {
+            let own = RIVALS.contains(&method.name).then(|| self.window(method));
+            for pair in survey.pairs() {
                 let [first, second] = pair.modes();
-                let factor = (first == second).then(|| factor(method.name, spin_of(first)));
-                let factor = factor.map_or(0.0, |fitted| fitted.unwrap_or(1.0));
-                let name = key(method.name, pair);
-                let spectrum = binned(&name, factor, own.as_ref().unwrap_or(&network_window));
-                estimates.spectra.insert(name, spectrum);
+                let scaled = level(method.name, Observable::of(first)).unwrap_or(1.0);
+                let level = if first == second { scaled } else { 0.0 };
+                add(key(method.name, pair), level, own.as_ref().unwrap_or(&network_window));
             }
         }
-        for &spin in planes.spins() {
-            estimates.noise_levels[slot(spin)] = factor(network.name, spin);
-        }
-        for foreground in &self.methods.foregrounds {
-            for name in CROSSED.map(|modes| key(foreground.name, modes)) {
-                let factor = estimates.noise_levels[1].unwrap_or(1.0);
-                estimates.spectra.insert(name.clone(), binned(&name, factor, &network_window));
+        for foreground in &survey.separators.foregrounds {
+            let level = level(NETWORK, Observable::Polarization).unwrap_or(1.0);
+            for modes in CROSSED {
+                add(key(foreground.name, modes), level, &network_window);
             }
         }
-        Ok(estimates)
+        let noise_levels =
+            survey.observables().filter_map(|of| Some((of, level(NETWORK, of)?))).collect();
+        Ok(Estimates {
+            spectra,
+            gains: BTreeMap::new(),
+            noise_levels,
+            method: self.describe(simulations.len()),
+        })
+    }
+
+    fn describe(&self, simulations: usize) -> String {
+        let ranges = self
+            .noise_ranges
+            .iter()
+            .map(|(of, range)| format!("{of} over ℓ = {} to {}", range.start, range.end - 1));
+        let scaling = match ranges.reduce(|first, second| format!("{first}, and {second}")) {
+            None => "unscaled, for these maps have no range of noise alone".into(),
+            Some(ranges) => format!("scaled to fit {ranges}"),
+        };
+        format!(
+            "This follows Nørgaard-Nielsen (2012). The bands were mixed pixel by pixel at their own \
+             beams, Q and U by the network of the NN-temp model. The mean spectrum of {simulations} \
+             cleaned noise maps was subtracted, {scaling}. One window function and the mask's area \
+             correct all spectra, and the errors are the scatter within each bin. They leave out \
+             the noise level, the network's gain and what remains of the Galaxy, so a departure \
+             from zero here is no detection. The default method accounts for all three."
+        )
+    }
+}
+
+impl Analysis for Published {
+    fn simulate(&self, number: usize) -> Result<Values> {
+        let noise = self.survey.draw_noise(Draw::Simulation(number))?.concat();
+        self.survey.measure(&[self.survey.with_maps(noise)?], &|pseudo| self.per_area(pseudo))
+    }
+
+    fn assemble(
+        &self,
+        simulations: &[Values],
+        folder: &StagedFolder,
+        provenance: &Provenance,
+        progress: &dyn Progress,
+    ) -> Result<Report> {
+        progress.step("assembling", 0, 2)?;
+        let (survey, estimates) = (&self.survey, self.estimates(simulations)?);
+        let bin_model = |_, cl: &[f64]| {
+            BinnedSpectrum::from_scatter(&survey.plan.bins, |ell| cl[ell] * dl_per_cl(ell as f64))
+                .values
+        };
+        let pages = Pages {
+            survey,
+            estimates,
+            provenance,
+            folder,
+            truth: None,
+            beam_arcmin: None,
+            bin_model: &bin_model,
+        };
+        progress.step("assembling", 1, 2)?;
+        let mut report = pages.results()?;
+        pages.comparisons(&mut report)?;
+        progress.step("assembling", 2, 2)?;
+        Ok(report)
     }
 }

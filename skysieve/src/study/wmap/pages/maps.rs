@@ -1,0 +1,131 @@
+//! The components' maps, as files and as pictures.
+
+use sky::analysis::weighted_sum;
+use sky::fits::Header;
+use sky::{Map, Nside, Stokes, Unit};
+
+use super::Pages;
+use crate::Result;
+use crate::picture::{Colours, Picture};
+use crate::study::wmap::separators::{NETWORK, RIVALS};
+use crate::study::{Report, write_columns};
+
+/// Polarization is drawn in pixels this coarse, as in the paper, to show more than noise.
+const DRAWN_NSIDE: usize = 64;
+
+impl Pages<'_> {
+    pub(super) fn maps(&self, report: &mut Report) -> Result<()> {
+        let (survey, mask) = (self.survey, &self.survey.mask);
+        let columns = [("MASK".into(), "", mask.values().to_vec())];
+        write_columns(
+            &self.folder.path("mask.fits"),
+            mask.grid(),
+            &self.provenance.header(),
+            &columns,
+        )?;
+        let cmb = survey.map_of(survey.separators.get(NETWORK))?;
+        self.save("cmb", &cmb, Header::new().with("COMPNENT", "cmb", ""))?;
+        let weights = Picture::sky("Tapered mask", mask.values(), mask.grid())?;
+        let mut pictures = vec![weights.coloured(Colours::Mask)];
+        pictures.extend(picture("CMB", &cmb, Stokes::T)?);
+        if let Some((truth, _)) = self.truth {
+            self.save(
+                "cmb_truth",
+                truth,
+                Header::new().with("COMPNENT", "cmb", "the simulation's"),
+            )?;
+            pictures.extend(picture("True CMB", truth, Stokes::T)?);
+            pictures.extend(picture(
+                "CMB − truth",
+                &weighted_sum([(1.0, &cmb), (-1.0, truth)])?,
+                Stokes::T,
+            )?);
+        }
+        report.heading("Maps");
+        let caption = "the mask that the spectra use. The maps in the files are not masked.";
+        report.pictures("maps", caption, &pictures, 2)?;
+
+        if cmb.plane(Stokes::Q).is_some() {
+            let mut masked = cmb;
+            masked.blank(&mask.values().iter().map(|&weight| weight < 0.5).collect::<Vec<_>>());
+            let caption = "cmb.fits outside the mask. WMAP's polarization maps of the CMB are \
+                           mostly noise, which is least where the survey is deepest.";
+            report.pictures("cmb", caption, &polarization("CMB", &masked)?, 2)?;
+        }
+        for foreground in &survey.separators.foregrounds {
+            let (name, map) = (foreground.name, survey.map_of(foreground)?);
+            let band = if name == "dust" { "W" } else { "K" };
+            self.save(name, &map, Header::new().with("COMPNENT", name, "").with("BAND", band, ""))?;
+            let caption = format!("{name}.fits, the emission in band {band}, in µK_CMB.");
+            report.pictures(name, &caption, &polarization(name, &map)?, 2)?;
+        }
+        Ok(())
+    }
+
+    /// The network's map less each linear method's.
+    pub(super) fn differences(&self, report: &mut Report) -> Result<()> {
+        let map_of = |name| self.survey.map_of(self.survey.separators.get(name));
+        let (network, mut pictures) = (map_of(NETWORK)?, Vec::new());
+        for rival in RIVALS {
+            let difference = weighted_sum([(1.0, &network), (-1.0, &map_of(rival)?)])?;
+            let difference = coarse(&self.survey.levelled(difference))?;
+            for stokes in [Stokes::T, Stokes::Q] {
+                pictures.extend(picture(&format!("network − {rival}"), &difference, stokes)?);
+            }
+        }
+        report.pictures("differences", "where the methods' maps of the CMB differ.", &pictures, 2)
+    }
+
+    /// Writes a component's Stokes parameters, with the polarized amplitude and direction.
+    fn save(&self, name: &str, map: &Map, own: Header) -> Result<()> {
+        let header = self.provenance.header().merged(&own).with("POLCCONV", "COSMO", "sign of U");
+        let header = self.beam_arcmin.into_iter().fold(header, Header::with_beam);
+        let unit = Unit::UK_CMB.to_string();
+        let column = |stokes| match stokes {
+            Stokes::T => "TEMPERATURE".into(),
+            Stokes::Q | Stokes::U => format!("{stokes}_POLARISATION"),
+        };
+        let mut columns: Vec<_> =
+            map.planes().map(|(s, plane)| (column(s), &*unit, plane.to_vec())).collect();
+        if let Some((amplitude, direction)) = amplitude_and_direction(map) {
+            columns.extend([
+                ("AMPLITUDE".into(), &*unit, amplitude),
+                ("DIRECTION".into(), "rad", direction),
+            ]);
+        }
+        write_columns(&self.folder.path(format!("{name}.fits")), map.grid(), &header, &columns)
+    }
+}
+
+/// A picture of one Stokes parameter, if the map has it.
+fn picture(name: &str, map: &Map, stokes: Stokes) -> Result<Option<Picture>> {
+    map.plane(stokes)
+        .map(|plane| Picture::sky(format!("{name}: {stokes}"), plane, map.grid()))
+        .transpose()
+}
+
+fn coarse(map: &Map) -> Result<Map> {
+    Ok(map.resample(Nside::new(DRAWN_NSIDE)?.min(map.nside()))?)
+}
+
+/// √(Q² + U²), and the direction ½·atan2(U, Q) in radians.
+fn amplitude_and_direction(map: &Map) -> Option<(Vec<f32>, Vec<f32>)> {
+    let pixels = map.plane(Stokes::Q)?.iter().zip(map.plane(Stokes::U)?);
+    Some(pixels.map(|(&q, &u)| (libm::hypotf(q, u), 0.5 * libm::atan2f(u, q))).unzip())
+}
+
+/// Q and U on one scale, the amplitude and the direction.
+fn polarization(name: &str, map: &Map) -> Result<[Picture; 4]> {
+    let map = coarse(map)?;
+    let (amplitude, direction) = amplitude_and_direction(&map).unwrap_or_default();
+    let degrees: Vec<_> = direction.iter().map(|angle| angle.to_degrees()).collect();
+    let sky = |what, values: &[f32]| Picture::sky(format!("{name}: {what}"), values, map.grid());
+    let amplitude = sky("amplitude", &amplitude)?;
+    let range = amplitude.range();
+    Ok([
+        sky("Q", map.require(Stokes::Q)?)?.scaled(range, "µK"),
+        sky("U", map.require(Stokes::U)?)?.scaled(range, "µK"),
+        amplitude.coloured(Colours::Sequential),
+        sky("direction", &degrees)?.coloured(Colours::Cyclic),
+    ])
+}
