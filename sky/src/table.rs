@@ -119,7 +119,12 @@ impl Table {
                 Some(value) if value.is_finite() => Ok(value),
                 _ => Err(refusal(line, &format!("{cell:?} is not a finite number"))),
             };
-            if cells.clone().any(|(_, cell)| number(cell).is_some()) {
+            // Digits in groups, as in 1,060.5, are a number that cannot be read, and not a note.
+            let is_grouped = |cell: &str| {
+                number(&cell.replace([',', '.', '\''], "").replace(char::is_whitespace, ""))
+                    .is_some()
+            };
+            if cells.clone().any(|(_, cell)| number(cell).is_some() || is_grouped(cell)) {
                 numeric.push((index, cells.map(value).collect::<Result<Vec<_>>>()?));
             }
         }
@@ -280,6 +285,7 @@ mod tests {
             ("0 1 3\n1 2\n", "line 2: a value is missing"),
             ("0 1\n1 2 3\n", "line 1: a value is missing"),
             ("2;0.5\n3;1,234\n", "line 2: \"1,234\" has a comma"),
+            ("2;1.060,5;1\n3;1.090,5;1\n", "line 1: \"1.060,5\" is not"),
             ("0 1\n0 1\n", "once each"),
             ("l b_l\n", "no rows"),
         ] {
