@@ -25,10 +25,13 @@ pub struct Simulated {
     /// The maps' resolution.
     pub nside: usize,
     /// Each band's map.
+    #[serde(serialize_with = "crate::output::lossy")]
     pub maps: Vec<PathBuf>,
     /// Each band's two halves, if asked for.
+    #[serde(serialize_with = "crate::output::lossy")]
     pub halves: Vec<[PathBuf; 2]>,
     /// Each band without noise, if asked for.
+    #[serde(serialize_with = "crate::output::lossy")]
     pub signal: Vec<PathBuf>,
     /// Each part of the sky alone.
     pub truth: Vec<Truth>,
@@ -44,6 +47,7 @@ pub struct Truth {
     /// Its Gaussian beam.
     pub fwhm_arcmin: f64,
     /// The file.
+    #[serde(serialize_with = "crate::output::lossy")]
     pub path: PathBuf,
 }
 

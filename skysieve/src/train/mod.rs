@@ -39,8 +39,10 @@ pub struct Trained {
     /// The model's name.
     pub name: String,
     /// The model that the engine runs.
+    #[serde(serialize_with = "crate::output::lossy")]
     pub model: PathBuf,
     /// All files written, the model among them.
+    #[serde(serialize_with = "crate::output::lossy")]
     pub files: Vec<PathBuf>,
     /// The seed that was used.
     pub seed: u64,
