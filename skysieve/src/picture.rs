@@ -24,30 +24,6 @@ const BAR_HEIGHT: usize = 14;
 /// Room for the colour bar and its labels.
 const FOOT_HEIGHT: usize = 60;
 
-/// One sky with its title and colour bar.
-#[derive(Clone, Debug)]
-pub struct Panel<'a> {
-    /// The line above the sky.
-    pub title: String,
-    /// One value in µK for each pixel of `grid`. NaN is drawn grey.
-    pub values: &'a [f32],
-    /// Where the values lie.
-    pub grid: Grid,
-    /// The colours run from minus this to plus this. None fits all but the brightest 2% of pixels.
-    pub limit: Option<f64>,
-}
-
-/// A PNG file of skies in the Mollweide projection, `columns` to a row. Longitude zero is in the
-/// middle and grows to the left.
-pub fn mollweide(panels: &[Panel<'_>], columns: usize) -> Result<Vec<u8>> {
-    let picture = |panel: &Panel<'_>| {
-        let picture = Picture::sky(panel.title.clone(), panel.values, panel.grid)?;
-        let limit = panel.limit.unwrap_or(picture.range[1]);
-        Ok(picture.scaled([-limit, limit], "µK"))
-    };
-    png(&panels.iter().map(picture).collect::<Result<Vec<_>>>()?, columns)
-}
-
 /// A PNG file of pictures, `columns` to a row.
 pub fn png(pictures: &[Picture], columns: usize) -> Result<Vec<u8>> {
     let widest = pictures.iter().map(|picture| picture.width).max();
@@ -86,25 +62,23 @@ impl Picture {
         if values.len() != grid.pixels() {
             return Err(Error::invalid("a picture of the sky needs a value for each pixel"));
         }
-        Ok(Self::projected(title.into(), HEIGHT, grid, |pixel| values[pixel]))
+        Self::projected(title.into(), HEIGHT, grid, |pixels| Ok(gather(values, pixels)))
     }
 
+    /// `read` gives the values of the HEALPix pixels that show.
     fn projected(
         title: String,
         height: usize,
         grid: Grid,
-        at: impl Fn(usize) -> f32 + Sync,
-    ) -> Self {
-        let at = &at;
-        let row = |row| {
-            sky_row(grid, height, row).map(move |(column, pixel)| (column, row, at(pixel).into()))
-        };
-        Self::new(
-            title,
-            2 * height,
-            height,
-            (0..height).into_par_iter().flat_map_iter(row).collect(),
-        )
+        read: impl FnOnce(&[usize]) -> Result<Vec<f32>>,
+    ) -> Result<Self> {
+        let row =
+            |row| sky_row(grid, height, row).map(move |(column, pixel)| ((column, row), pixel));
+        let (places, shown): (Vec<_>, Vec<_>) =
+            (0..height).into_par_iter().flat_map_iter(row).unzip();
+        let pixels =
+            places.into_iter().zip(read(&shown)?).map(|((x, y), value)| (x, y, value.into()));
+        Ok(Self::new(title, 2 * height, height, pixels.collect()))
     }
 
     /// A square image whose row 0 is at the bottom.
@@ -175,6 +149,10 @@ impl Picture {
             text(bar_left + bar_width, labels, 14, number(high)),
         ]);
     }
+}
+
+fn gather(values: &[f32], pixels: &[usize]) -> Vec<f32> {
+    pixels.iter().map(|&pixel| values[pixel]).collect()
 }
 
 /// The column and the HEALPix pixel of each picture pixel of a row that is inside the ellipse.

@@ -7,6 +7,7 @@ mod board;
 mod clean;
 mod demo;
 mod models;
+mod plot;
 #[cfg(feature = "train")]
 mod quantize;
 mod regions;

@@ -277,6 +277,22 @@ impl MapFile {
         Ok(())
     }
 
+    /// A column's stored values at some pixels. A partial sky is never spread over the whole one,
+    /// and the pixels that it does not list are NaN.
+    pub fn values_at(&self, column: &Column, pixels: &[usize]) -> Result<Vec<f32>> {
+        let holds = |table: &&Self| table.columns().any(|own| std::ptr::eq(own, column));
+        let table = Stokes::ALL.map(|stokes| self.table_of(stokes)).into_iter().find(holds);
+        let table = table.unwrap_or(self);
+        let mut stored = Vec::new();
+        table.visit_column(column, |block| stored.extend_from_slice(block))?;
+        let value = |&pixel: &usize| match &table.listed {
+            None => stored[pixel],
+            Some(listed) => (listed.binary_search_by_key(&pixel, |&(at, _)| at as usize))
+                .map_or(f32::NAN, |found| stored[listed[found].1 as usize]),
+        };
+        Ok(pixels.iter().map(value).collect())
+    }
+
     /// [`MapFile::read_column`] for a column of any HDU that runs parallel to the map's.
     pub(super) fn read_from(&self, hdu: &Hdu, column: &Column) -> Result<Vec<f32>> {
         self.check_length(hdu, column)?;

@@ -7,7 +7,7 @@ use sky::fits::{Column, MapFile};
 use sky::units::Scale;
 use sky::{Grid, Map, Ordering, Stokes, Unit, calibrate};
 
-use super::{Colours, Picture, png};
+use super::{Colours, Picture, gather, png};
 use crate::{Error, Result, output};
 
 /// The height of the sky in picture pixels, for one panel and for several.
@@ -77,9 +77,11 @@ pub fn plot(argument: &Path, options: &PlotOptions) -> Result<Plotted> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let panel = |&(stokes, column): &(Option<Stokes>, &Column)| {
         let (factor, unit) = shown_unit(column.unit.as_deref().unwrap_or_default());
-        let mut values = file.read_column(column)?;
-        calibrate(&mut values, 1.0, None);
-        let mut picture = project(&column.name, columns.len(), grid, &values);
+        let mut picture = project(&column.name, columns.len(), grid, |pixels| {
+            let mut values = file.values_at(column, pixels)?;
+            calibrate(&mut values, 1.0, None);
+            Ok(values)
+        })?;
         // Masks are often saved under a sky's unit.
         if picture.colours != Colours::Mask {
             picture.pixels.iter_mut().for_each(|(_, _, value)| *value *= factor);
@@ -96,17 +98,22 @@ pub fn plot(argument: &Path, options: &PlotOptions) -> Result<Plotted> {
 pub fn plot_map(name: &str, map: &Map, options: &PlotOptions) -> Result<Plotted> {
     let (grid, count) = (map.grid(), map.planes().count());
     let panel = |(stokes, values): (Stokes, _)| {
-        (Some(stokes), project(&stokes.to_string(), count, grid, values))
+        let read = |pixels: &[usize]| Ok(gather(values, pixels));
+        Ok((Some(stokes), project(&stokes.to_string(), count, grid, read)?))
     };
-    arrange(name, grid, map.planes().map(panel).collect(), options)
+    arrange(name, grid, map.planes().map(panel).collect::<Result<_>>()?, options)
 }
 
 /// One of `count` panels, in the colours that suit it.
-fn project(title: &str, count: usize, grid: Grid, values: &[f32]) -> Picture {
-    let height = HEIGHTS[usize::from(count > 1)];
-    let picture = Picture::projected(title.into(), height, grid, |pixel| values[pixel]);
+fn project(
+    title: &str,
+    count: usize,
+    grid: Grid,
+    read: impl FnOnce(&[usize]) -> Result<Vec<f32>>,
+) -> Result<Picture> {
+    let picture = Picture::projected(title.into(), HEIGHTS[usize::from(count > 1)], grid, read)?;
     let colours = Colours::suiting(picture.values());
-    picture.coloured(colours)
+    Ok(picture.coloured(colours))
 }
 
 /// The factor from a stored unit to the one that is shown, and the name of that.
