@@ -55,6 +55,19 @@ impl Nside {
         12 * self.0 * self.0
     }
 
+    /// Refuses work that takes `bytes` for each pixel if the system will not lend that much. A small
+    /// file of a partial sky can name any nside, and a failed allocation would end the process.
+    pub fn check_memory(self, bytes: usize) -> Result<()> {
+        let total = self.pixels().saturating_mul(bytes);
+        let mut probe = Vec::<u8>::new();
+        let lent = probe.try_reserve_exact(total);
+        std::hint::black_box(probe);
+        lent.map_err(|_| {
+            let gib = total.div_ceil(1 << 30);
+            Error::invalid(format!("nside {self} takes about {gib} GiB, which the system lacks"))
+        })
+    }
+
     /// A pixel's solid angle in steradians.
     pub fn pixel_area(self) -> f64 {
         4.0 * PI / self.pixels() as f64

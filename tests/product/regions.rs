@@ -4,6 +4,7 @@ use serde_json::Value;
 use skysieve::sky::fits::{Header, write_map};
 use skysieve::sky::harmonics::{Alm, Beam, Spin, Transform, pixel_window};
 use skysieve::sky::mask::Mask;
+use skysieve::sky::observation::{Filter, ObservedBand};
 use skysieve::sky::simulate::Stream;
 use skysieve::sky::{Frame, Grid, Map, Nside, Ordering, Stokes, UNSEEN};
 
@@ -122,6 +123,51 @@ fn what_a_masked_pixel_holds_does_not_matter() {
 }
 
 #[test]
+fn a_mask_keeps_every_pixel_whose_weight_is_above_zero() {
+    let scratch = with_sky(&sky());
+    let weight = |[x, y, _]: [f64; 3]| if x > 0.999 { 0.0 } else { 0.1 + 0.9 * y.abs() as f32 };
+    write_plane(&scratch, "weights.fits", grid(64), weight);
+    write_plane(&scratch, "sharp.fits", grid(64), |vector| f32::from(weight(vector) > 0.0));
+    let [weighted, sharp] = ["weights.fits", "sharp.fits"]
+        .map(|mask| rows(&scratch, &format!("sky.fits --beam 60 --at 2,3 --mask {mask}")));
+    assert!(weighted == sharp && sharp[0]["observed"].as_f64().unwrap() > 0.9);
+}
+
+#[test]
+fn b_has_its_own_beam_and_two_maps_have_theirs() {
+    let scratch = with_sky(&sky());
+    let row = |ell: usize| {
+        let [e, b] =
+            [60.0, 70.0].map(|fwhm| Beam::gaussian(fwhm).unwrap().at(ell as f64, Spin::Two));
+        format!("{ell} 1 {e} {b}\n")
+    };
+    let table: String = (0..400).map(row).collect();
+    std::fs::write(scratch.path("beams.txt"), format!("l T E B\n{table}")).unwrap();
+    let slope = |beams: &str, spectrum: &str| {
+        let fit = &rows(&scratch, &format!("sky.fits sky.fits --at 0,45 {beams}"))[0]["fit"];
+        fit[spectrum]["slope"]["value"].as_f64().unwrap()
+    };
+    assert!((slope("--beam beams.txt", "ee") - slope("--beam 60", "ee")).abs() < 1e-3);
+    assert!((slope("--beam beams.txt", "bb") - slope("--beam 70", "bb")).abs() < 1e-3);
+    assert!((slope("--beam 10 --beam 70", "ee") - slope("--beam 50", "ee")).abs() < 1e-9);
+}
+
+#[test]
+fn a_map_that_a_network_has_filtered_is_refused() {
+    let scratch = Scratch::new();
+    let band = ObservedBand {
+        component: Some("synchrotron".into()),
+        filters: vec![Filter::Wiener],
+        ..ObservedBand::default()
+    };
+    band.write(&scratch.path("out.fits"), &sky(), &Header::new()).unwrap();
+    for command in ["regions", "spectra"] {
+        scratch.refuses([command, "out.fits", "-o", "fit.csv"], &["out.fits", "filtered", "study"]);
+    }
+    assert!(rows(&scratch, "out.fits --at 0,45 --trust-inputs")[0]["fit"].is_object());
+}
+
+#[test]
 fn a_label_map_keeps_each_patch_inside_its_region() {
     let mut map = sky();
     let grid = map.grid();
@@ -167,7 +213,7 @@ fn mistakes_get_a_message_and_leave_no_file() {
     for (line, expected) in [
         ("zeros.fits", &["zeros.fits", "Stokes Q"][..]),
         ("coarse.fits", &["nside 32"]),
-        ("sky.fits coarse.fits", &["coarse.fits", "one grid"]),
+        ("sky.fits coarse.fits", &["nside 32"]),
         ("sky.fits --beam beam.txt", &["beam.txt", "ends at ℓ = 100"]),
         ("sky.fits --beam -3", &["beam"]),
         ("sky.fits --mask zeros.fits", &["zeros.fits", "keeps no pixel"]),

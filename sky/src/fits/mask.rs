@@ -23,6 +23,7 @@ impl MapFile {
     /// or else the only column that varies. `ordering` serves if the file states none.
     pub fn masks(&self, column: Option<&str>, ordering: Option<Ordering>) -> Result<Masks> {
         let grid = self.grid(ordering)?;
+        self.check_memory()?;
         let weights = |column: &Column| -> Result<Vec<f32>> {
             let mut values = self.read_column(column)?;
             normalize(&mut values, label(column)).map_err(|error| error.in_file(self.path()))?;
@@ -52,6 +53,7 @@ impl MapFile {
     /// Region numbers, in the file's ordering and with NaN for none: those of `column`, or else of
     /// the only column that varies.
     pub fn labels(&self, column: Option<&str>) -> Result<Vec<f32>> {
+        self.check_memory()?;
         let read = |column: &Column| {
             let mut values = self.read_column(column)?;
             calibrate(&mut values, 1.0, None);
@@ -99,6 +101,13 @@ impl MapFile {
             }
         }
         Ok(sole)
+    }
+
+    /// Up to three columns are held at once, or two and a reordered copy.
+    fn check_memory(&self) -> Result<()> {
+        self.nside().check_memory(3 * size_of::<f32>()).map_err(|cause| {
+            ErrorKind::Invalid.file(self.path(), format!("{cause}; give a coarser map"))
+        })
     }
 
     fn choose_column(&self, cause: &str) -> crate::Error {

@@ -35,7 +35,7 @@ pub enum Purify {
     Neither,
     /// B, so that a faint B does not drown in what leaks from E.
     B,
-    /// E too, so that a steep spectrum's longest waves do not leak into its other bins.
+    /// E too, so that a steep spectrum's low-ℓ modes do not leak into its other bins.
     Both,
 }
 

@@ -64,6 +64,18 @@ pub struct PolarizedFit {
     pub ratio: Option<Measured>,
 }
 
+impl PolarizedFit {
+    /// The two laws, with the ratio of their amplitudes.
+    pub fn new(ell: Vec<f64>, ee: PowerLaw, bb: PowerLaw) -> Self {
+        let (e, b) = (ee.amplitude, bb.amplitude);
+        let ratio = (e.value > e.error).then(|| Measured {
+            value: b.value / e.value,
+            error: b.error.hypot(e.error * b.value / e.value) / e.value,
+        });
+        Self { ell, ee, bb, ratio }
+    }
+}
+
 /// Fits power laws to any number of maps under one [`Estimator`].
 ///
 /// Errors are those of a Gaussian sky and Gaussian noise that are alike throughout the patch.
@@ -136,7 +148,7 @@ impl Fitter {
         &self.estimator
     }
 
-    /// The field of Q and U less their means under the mask. Waves longer than the patch hold most
+    /// The field of Q and U less their means under the mask. Modes larger than the patch hold most
     /// of a steep spectrum's power, and would otherwise leak into every bin.
     pub fn field<T: Copy + Into<f64>>(&self, q: ArrayView2<T>, u: ArrayView2<T>) -> Result<Field> {
         let mask = &self.estimator.mask;
@@ -182,12 +194,7 @@ impl Fitter {
             }
         }
         let [bb, ee]: [PowerLaw; 2] = laws.try_into().expect("one law for each spectrum");
-        let (e, b) = (ee.amplitude, bb.amplitude);
-        let ratio = (e.value > e.error).then(|| Measured {
-            value: b.value / e.value,
-            error: b.error.hypot(e.error * b.value / e.value) / e.value,
-        });
-        Ok(PolarizedFit { ell: self.multipoles(), ee, bb, ratio })
+        Ok(PolarizedFit::new(self.multipoles(), ee, bb))
     }
 
     /// The middle of each bin that is fitted.

@@ -77,6 +77,25 @@ impl Beam {
         Ok(Self(Shape::Measured { path: None, ells, fields }))
     }
 
+    /// The beam whose b_ℓ in each field is `value(ℓ, field)`, up to `lmax`.
+    pub fn from_fn(lmax: usize, value: impl Fn(usize, Mode) -> f64) -> Result<Self> {
+        let table = |mode| (0..=lmax).map(|ell| value(ell, mode)).collect::<Vec<_>>();
+        Self::from_tables(&table(Mode::T), &table(Mode::E), &table(Mode::B))
+    }
+
+    /// The beam whose square is the product of this one and `other`. A table ends by `lmax`.
+    pub fn geometric_mean(&self, other: &Self, lmax: usize) -> Result<Self> {
+        match self.fwhm_arcmin().zip(other.fwhm_arcmin()) {
+            _ if self == other => Ok(self.clone()),
+            Some((a, b)) => Self::gaussian((0.5 * (a * a + b * b)).sqrt()),
+            None => {
+                let lmax = self.lmax().into_iter().chain(other.lmax()).fold(lmax, usize::min);
+                let power = |ell: f64, mode| self.in_field(ell, mode) * other.in_field(ell, mode);
+                Self::from_fn(lmax, |ell, mode| power(ell as f64, mode).max(0.0).sqrt())
+            }
+        }
+    }
+
     /// Reads `FILE` or `FILE:COLUMN`: a text or FITS table of ℓ and b_ℓ, such as WMAP's, or one
     /// column of b_ℓ from ℓ = 0. Columns that are named for T, E and B each serve their own field.
     pub fn read(argument: &Path) -> Result<Self> {
@@ -142,8 +161,8 @@ impl Beam {
         Err(self.path().into_iter().fold(error, Error::in_file))
     }
 
-    /// b_ℓ at any real `ell`. Spin 2 has the beam of E; [`Beam::of`] gives that of B. A measured
-    /// beam is zero past its end.
+    /// b_ℓ at any real `ell`. Spin 2 has the beam of E; [`Beam::in_field`] gives that of B. A
+    /// measured beam is zero past its end.
     pub fn at(&self, ell: f64, spin: Spin) -> f64 {
         match &self.0 {
             Shape::Gaussian { fwhm_arcmin } => {
@@ -151,8 +170,16 @@ impl Beam {
                 let wave_squared = (ell * (ell + 1.0) - spin.value().pow(2) as f64).max(0.0);
                 libm::exp(-wave_squared * fwhm * fwhm / (16.0 * LN_2))
             }
+            Shape::Measured { .. } if spin == Spin::Zero => self.in_field(ell, Mode::T),
+            Shape::Measured { .. } => self.in_field(ell, Mode::E),
+        }
+    }
+
+    /// b_ℓ of T, E or B at any real `ell`.
+    pub fn in_field(&self, ell: f64, mode: Mode) -> f64 {
+        match &self.0 {
+            Shape::Gaussian { .. } => self.at(ell, mode.spin()),
             Shape::Measured { ells, fields, .. } => {
-                let mode = if spin == Spin::Zero { Mode::T } else { Mode::E };
                 interpolate(ells, fields.of(mode), ell).unwrap_or(0.0)
             }
         }

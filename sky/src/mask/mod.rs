@@ -163,15 +163,21 @@ impl Mask {
         squares().sum::<f64>().powi(2) / (fourth * self.values.len() as f64)
     }
 
+    /// Refuses maps in another frame.
+    pub fn check_frame(&self, grid: Grid) -> Result<()> {
+        let (own, theirs) = (self.grid.frame(), grid.frame());
+        match own == theirs {
+            true => Ok(()),
+            false => Err(ErrorKind::Mismatch.error(format!(
+                "the mask is in the {own} frame and the map in the {theirs} frame; give a mask in \
+                 the map's"
+            ))),
+        }
+    }
+
     /// The mask for maps on `grid`. Coarser pixels take the mean. Another frame is refused.
     pub fn fitted_to(&self, grid: Grid) -> Result<Self> {
-        if grid.frame() != self.grid.frame() {
-            return Err(ErrorKind::Mismatch.error(format!(
-                "the mask is in the {} frame and the map in the {} frame; give a mask in the map's",
-                self.grid.frame(),
-                grid.frame()
-            )));
-        }
+        self.check_frame(grid)?;
         if grid.nside() == self.nside() {
             return Ok(self.clone());
         }

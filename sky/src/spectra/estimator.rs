@@ -214,11 +214,6 @@ impl Estimator {
         Ok(Self { masks, transform, binning, coupling, purifier, iterations })
     }
 
-    /// The masks.
-    pub fn masks(&self) -> &Masks {
-        &self.masks
-    }
-
     /// The mask of T.
     pub fn mask(&self) -> &Mask {
         &self.masks.temperature

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::harmonics::Spin;
+
 /// Temperature, or one of the two kinds of polarization.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -13,6 +15,16 @@ pub enum Mode {
     E,
     /// Polarization that is odd under reflection.
     B,
+}
+
+impl Mode {
+    /// The spin of the field that has it.
+    pub fn spin(self) -> Spin {
+        match self {
+            Self::T => Spin::Zero,
+            Self::E | Self::B => Spin::Two,
+        }
+    }
 }
 
 /// One of the six spectra.

@@ -6,8 +6,9 @@ use clap::{Arg, Command, CommandFactory};
 /// An option's keyword, and for a switch the value that stands for giving it.
 pub fn keyword(option: &Arg) -> Option<(String, Option<bool>)> {
     let long = option.get_long()?;
+    let takes_values = option.get_num_args().map(|count| count.takes_values());
     let (name, switch) = match long.strip_prefix("no-") {
-        _ if option.get_action().takes_values() => (long, None),
+        _ if takes_values.unwrap_or(option.get_action().takes_values()) => (long, None),
         Some(opposite) => (opposite, Some(false)),
         None => (long, Some(true)),
     };

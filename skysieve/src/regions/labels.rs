@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use sky::fits::MapFile;
-use sky::{Frame, Grid, Ordering, calibrate};
+use sky::{Frame, Grid, Ordering};
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A HEALPix map of region numbers, of any nside. Zero, negative or missing means no region.
 #[derive(Clone, Debug)]
@@ -15,20 +15,18 @@ pub struct Labels {
 }
 
 impl Labels {
-    /// Reads a file's first column, which must be in `frame`. `ordering` serves if it states none.
-    pub fn read(path: &Path, ordering: Option<Ordering>, frame: Frame) -> Result<Self> {
+    /// Reads `FILE` or `FILE:COLUMN`, which must be in `frame`. `ordering` serves if it states none.
+    pub fn read(argument: &Path, ordering: Option<Ordering>, frame: Frame) -> Result<Self> {
+        let (path, column) = sky::text::split_column(argument);
         let file = MapFile::open(path)?;
         let grid = file.grid(ordering)?;
-        let refusal = |problem: String| Error::file(path, problem);
         if grid.frame() != frame {
             let own = grid.frame();
-            return Err(refusal(format!(
-                "is in the {own} frame, and the map in the {frame}; rotate it"
-            )));
+            let problem = format!("is in the {own} frame, and the map in the {frame}; rotate it");
+            return Err(ErrorKind::Mismatch.file(path, problem).into());
         }
-        let column = file.columns().next().ok_or_else(|| refusal("has no column".into()))?;
-        let mut values = file.read_column(column)?;
-        calibrate(&mut values, 1.0, None);
+        let (values, refusal) =
+            (file.labels(column)?, |problem: String| Error::file(path, problem));
         if let Some(odd) = values.iter().find(|value| value.fract().abs() > 0.0) {
             return Err(refusal(format!("holds {odd}, so it is no label map; give whole numbers")));
         }

@@ -1,57 +1,63 @@
 //! Full-sky bandpowers from maps: the work of `skysieve spectra`.
 
-pub(crate) mod dipole;
-pub(crate) mod mask;
+mod maps;
 
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use sky::fits::ReadOptions;
-use sky::harmonics::{Beam, Spin};
-use sky::mask::Taper;
-use sky::spectra::{Bandpowers, Estimator, Pair, Settings, Theory};
-use sky::{Map, Ordering, Stokes, Unit};
+use sky::harmonics::Beam;
+use sky::mask::{Mask, Masks, Taper, Tapered, Tapering};
+use sky::spectra::{Bandpowers, Estimator, Mode, Pair, Settings, Theory};
+use sky::{Map, Stokes};
 
-use crate::clean::{BandMap, Input, ReadMap, Source};
-use crate::plot::{Figure, Plot};
+pub(crate) use self::maps::{Loaded, Opened};
+pub use self::maps::{MapOptions, Subject};
+use crate::plot::{Figure, Plot, PlotBeside};
 use crate::table::Table;
 use crate::{Error, Progress, Result, output};
 
-/// Where the beams pass less power than this, a bandpower is little but amplified noise.
-const FAINT_POWER: f64 = 1e-4;
+/// Where the beams pass less power than this, dividing by them amplifies what a mask scatters
+/// from larger scales: under WMAP's mask, a 1° CMB map is 40% off in the first bin beyond.
+const FAINT_POWER: f64 = 1e-3;
+/// The bins that are measured past the default ℓmax and dropped. Power above the last bin leaks
+/// into it, and these take that up.
+const GUARD_BINS: usize = 2;
 
-/// How to measure. The default takes the whole sky and divides out the pixel window only.
-#[derive(Clone, Debug, Default)]
-pub struct Options<'a> {
-    /// Masks, which are multiplied.
-    pub masks: Vec<Source<'a>>,
-    /// Cuts Galactic latitudes within this many degrees of the plane.
-    pub cut_latitude: Option<f64>,
-    /// Keeps only the declinations of QUIJOTE's analysis mask.
-    pub quijote_footprint: bool,
-    /// Tapers the whole mask over this many degrees, or not at all if 0. By default only sharp
-    /// masks are tapered.
-    pub apodize: Option<f64>,
-    /// The taper's profile.
-    pub taper: Taper,
-    /// The last multipole; 3·nside − 1 by default.
+/// How to measure. The default takes the whole sky, and divides out the stated beams and the pixel
+/// window.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Options {
+    /// The last multipole [default: the last that the beam resolves, and at most 3·nside − 1]
+    #[arg(long, value_name = "L")]
     pub lmax: Option<usize>,
-    /// Multipoles in a bin; by default a twelfth of them, and at most 30.
+    /// Multipoles in a bin [default: 30, or fewer if that leaves too few bins]
+    #[arg(long, value_name = "N")]
     pub bin: Option<usize>,
-    /// The beam of both maps, or one for each.
-    pub beams: Vec<Beam>,
-    /// Whether to purify B.
+    /// The maps' beams and masks.
+    #[command(flatten)]
+    pub maps: MapOptions,
+    /// Cut Galactic latitudes this near to the plane
+    #[arg(long, value_name = "DEGREES")]
+    pub cut_latitude: Option<f64>,
+    /// Keep only declinations from 6° to 70°, as QUIJOTE's analysis mask does
+    #[arg(long)]
+    pub quijote_footprint: bool,
+    /// Taper the mask over this distance from its edges; 0 for none [default: 2 for a sharp mask,
+    /// 5 when purifying]
+    #[arg(long, value_name = "DEGREES")]
+    pub apodize: Option<f64>,
+    /// The taper's profile
+    #[arg(long, value_name = "c1|c2|gaussian", default_value = "c2")]
+    pub taper: Taper,
+    /// Keep E from leaking into B
+    #[arg(long)]
     pub purify_b: bool,
-    /// Whether to leave the pixel window in.
-    pub no_pixel_window: bool,
-    /// Iterations of each analysis; 3 by default.
-    pub iterations: Option<usize>,
-    /// A file of spectra to draw behind the points.
+    /// Iterations of each harmonic analysis [default: 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=30))]
+    pub iterations: Option<u8>,
+    /// Spectra to draw behind the points: a file from CAMB, CLASS, WMAP, Planck or HEALPix
+    #[arg(long, value_name = "FILE")]
     pub theory: Option<PathBuf>,
-    /// The unit of maps that state none.
-    pub unit: Option<Unit>,
-    /// The ordering of files that state none.
-    pub ordering: Option<Ordering>,
 }
 
 /// What was measured.
@@ -60,122 +66,183 @@ pub struct Spectra {
     /// D_ℓ in µK².
     #[serde(flatten)]
     pub bandpowers: Bandpowers,
-    /// The last multipole analyzed.
+    /// The last multipole that bins may reach.
     pub lmax: usize,
     /// Multipoles in a bin.
     pub bin: usize,
-    /// The share of the sky's modes that the mask keeps.
+    /// The share of the sky's modes that the mask keeps: that of T, if the maps have T.
     pub sky_fraction: f64,
-    /// Missing pixels that joined the mask.
+    /// Missing pixels that joined that mask.
     pub missing: usize,
     /// How many bins, from the first, the beams let through.
     pub resolved_bins: usize,
+    /// The plot that [`run`] wrote.
+    #[serde(skip)]
+    pub plot: Option<PathBuf>,
 }
 
 /// Measures one map's spectra, or two maps' cross-spectra, and writes `table` and a plot beside it.
-pub fn run(
-    maps: &[Input],
+pub fn run<'a>(
+    maps: &[impl Clone + Into<Subject<'a>>],
     table: &Path,
-    options: &Options,
+    options: &'a Options,
     progress: &dyn Progress,
 ) -> Result<Spectra> {
-    let plot = Figure::path_beside(table);
-    let sources = maps.iter().map(|map| &map.source).chain(&options.masks);
-    let files = sources.filter_map(Source::path).chain(options.theory.as_deref());
-    let inputs: Vec<_> = files.chain(options.beams.iter().filter_map(Beam::path)).collect();
-    output::check_not_fits(table, &inputs)?;
-    output::check(&plot, &inputs)?;
+    let opened = options.maps.open(maps, &[], progress)?;
+    output::check_not_fits(table, opened.files().iter().chain(&options.theory))?;
+    let plot = PlotBeside::reserve("spectra", table)?;
     let theory = options.theory.as_deref().map(Theory::read).transpose()?;
-    let spectra = measure(maps, options, progress)?;
-    spectra.figure(theory.as_ref()).write_png(&plot)?;
+    let spectra = estimate(&opened, options, progress)?;
+    let plot = Some(plot.write(&spectra.figure(theory.as_ref()))?);
     spectra.table().write_csv(table)?;
-    Ok(spectra)
+    Ok(Spectra { plot, ..spectra })
 }
 
 /// Measures one map's spectra, or two maps' cross-spectra.
-pub fn measure(maps: &[Input], options: &Options, progress: &dyn Progress) -> Result<Spectra> {
-    if !(1..=2).contains(&maps.len()) || options.beams.len() > maps.len() {
-        return Err(Error::invalid("give one map or two, and at most one beam for each"));
-    }
-    let mut read =
-        maps.iter().map(|map| read(map, options, progress)).collect::<Result<Vec<_>>>()?;
-    let (first, second) = (read[0].grid(), read[read.len() - 1].grid());
-    if first != second {
-        let [first, second] =
-            [first, second].map(|g| format!("nside {} ({})", g.nside(), g.frame()));
-        let problem = format!("has {second}, and the other map {first}; give maps on one grid");
-        return Err(Error::file(maps[1].label(), problem));
-    }
+pub fn measure<'a>(
+    maps: &[impl Clone + Into<Subject<'a>>],
+    options: &'a Options,
+    progress: &dyn Progress,
+) -> Result<Spectra> {
+    estimate(&options.maps.open(maps, &[], progress)?, options, progress)
+}
 
-    let lmax = options.lmax.unwrap_or(3 * first.nside().get() - 1);
-    let bin = options.bin.unwrap_or((lmax.saturating_add(1) / 12).clamp(1, 30));
-    let mut settings = Settings::new(bin, lmax)?;
-    settings.beams =
-        [options.beams.first(), options.beams.last()].map(|b| b.cloned().unwrap_or_default());
-    settings.purify_b = options.purify_b;
-    // NaMaster purifies with the mask cut off there; a longer one moves BB by a percent or two.
-    settings.mask_lmax = options.purify_b.then_some(lmax);
-    settings.pixel_window = !options.no_pixel_window;
-    settings.iterations = options.iterations.unwrap_or(settings.iterations);
+/// The multipoles of a measurement.
+struct Reach {
+    /// The last that is reported.
+    lmax: usize,
+    /// The last that is analyzed.
+    analyzed: usize,
+    bin: usize,
+}
 
-    let (mask, missing) = mask::build(&read, options, progress)?;
-    for (map, input) in read.iter_mut().zip(maps) {
-        let t = map.plane_mut(Stokes::T);
-        if let Some([monopole, dipole]) = t.and_then(|t| dipole::remove_if_dominant(t, &mask)) {
-            progress.note(&format!(
-                "{}: a monopole of {monopole:.1} µK and a dipole of {dipole:.1} µK are removed",
-                input.label().display()
-            ));
+impl Reach {
+    fn of(opened: &Opened, options: &Options) -> Self {
+        let width = |lmax: usize| (lmax.saturating_add(1) / 12).clamp(1, 30);
+        if let Some(lmax) = options.lmax {
+            return Self { lmax, analyzed: lmax, bin: options.bin.unwrap_or(width(lmax)) };
         }
+        let (beams, held) = (opened.beams(), 3 * opened.nside().get() - 1);
+        let limit = beams.iter().filter_map(|beam| beam.lmax()).fold(held, usize::min);
+        let lmax = (2..limit).find(|&ell| !resolves(beams, ell as f64 + 1.0)).unwrap_or(limit);
+        let bin = options.bin.unwrap_or(width(held.min(2 * lmax)));
+        Self { lmax, analyzed: lmax.saturating_add(bin.saturating_mul(GUARD_BINS)).min(limit), bin }
+    }
+}
+
+/// Whether the beams of two maps pass enough power at `ell` in every field.
+fn resolves([first, second]: [&Beam; 2], ell: f64) -> bool {
+    let power = |mode| first.in_field(ell, mode) * second.in_field(ell, mode);
+    [Mode::T, Mode::E, Mode::B].into_iter().all(|mode| power(mode) > FAINT_POWER)
+}
+
+fn estimate(opened: &Opened, options: &Options, progress: &dyn Progress) -> Result<Spectra> {
+    let Reach { lmax, analyzed, bin } = Reach::of(opened, options);
+    Settings::new(bin, lmax)?;
+    let Loaded { mut maps, mut beams, pixel_window, masks } = opened.load(analyzed, progress)?;
+    for (at, map) in maps.iter_mut().enumerate() {
+        drop_empty_planes(map, opened.label(at), progress)?;
+    }
+    let (masks, missing) = tapered_masks(&maps, &masks, options, progress)?;
+    for t in maps.iter_mut().filter_map(|map| map.plane_mut(Stokes::T)) {
+        let fit = masks.temperature.remove_dipole(t);
+        let (monopole, dipole) = (fit.monopole, fit.amplitude());
+        progress.note(&format!(
+            "a monopole of {monopole:.1} µK and a dipole of {dipole:.1} µK are removed"
+        ));
     }
     // TE takes its T from the first map.
-    let mut order: Vec<&Map> = read.iter().collect();
-    if read[0].plane(Stokes::T).is_none() && read[read.len() - 1].plane(Stokes::T).is_some() {
-        order.reverse();
-        settings.beams.reverse();
+    if maps[0].plane(Stokes::T).is_none() && maps[maps.len() - 1].plane(Stokes::T).is_some() {
+        maps.reverse();
+        beams.reverse();
     }
 
-    let sky_fraction = mask.sky_fraction();
-    let estimator = Estimator::new(mask, &settings)?;
+    let usual = Settings::new(bin, analyzed)?;
+    let settings = Settings {
+        beams: [beams[0].clone(), beams[beams.len() - 1].clone()],
+        purify_b: options.purify_b,
+        // NaMaster purifies with the mask cut off there; a longer one moves BB by a percent or two.
+        mask_lmax: options.purify_b.then_some(analyzed),
+        pixel_window,
+        iterations: options.iterations.map_or(usual.iterations, usize::from),
+        ..usual
+    };
+    let (sky_fraction, steps) = (masks.temperature.sky_fraction(), maps.len() + 1);
+    let estimator = Estimator::new(masks, &settings)?;
     let mut fields = Vec::new();
-    for map in order {
-        progress.step("spectra", fields.len() + 1, maps.len() + 1)?;
-        fields.push(estimator.field(map)?);
+    for map in maps {
+        progress.step("spectra", fields.len() + 1, steps)?;
+        fields.push(estimator.field(&map)?);
     }
-    progress.step("spectra", maps.len() + 1, maps.len() + 1)?;
-    let bandpowers = estimator.bandpowers(&fields[0], &fields[fields.len() - 1]);
+    progress.step("spectra", steps, steps)?;
+    let mut bandpowers = estimator.bandpowers(&fields[0], &fields[fields.len() - 1]);
+    let Bandpowers { ell, spectra } = &mut bandpowers;
+    spectra.values_mut().chain([ell]).for_each(|column| column.truncate((lmax - 1) / bin));
 
-    let power = |ell: f64| settings.beams.iter().map(|beam| beam.at(ell, Spin::Zero)).product();
-    let resolved_bins = bandpowers.ell.iter().take_while(|&&ell| FAINT_POWER < power(ell)).count();
+    let resolved_bins =
+        bandpowers.ell.iter().take_while(|&&ell| resolves(opened.beams(), ell)).count();
     if let Some(ell) = bandpowers.ell.get(resolved_bins) {
-        progress.note(&format!(
+        progress.warn(&format!(
             "from ℓ = {ell} the beam passes under {FAINT_POWER} of the power: those bins are \
              amplified noise, and are not plotted"
         ));
     }
-    Ok(Spectra { bandpowers, lmax, bin, sky_fraction, missing, resolved_bins })
+    Ok(Spectra { bandpowers, lmax, bin, sky_fraction, missing, resolved_bins, plot: None })
 }
 
-/// A map in RING order, without planes that hold no data.
-fn read(input: &Input, options: &Options, progress: &dyn Progress) -> Result<Map> {
-    let path = input.label();
-    let note = |text: &str| progress.note(&format!("{}: {text}", path.display()));
-    let assumed =
-        ReadOptions { unit: options.unit, ordering: options.ordering, ..Default::default() };
-    let BandMap { mut map, beam_arcmin } = input.read(&assumed, progress)?;
-    if let Some(fwhm) = beam_arcmin.filter(|&fwhm| fwhm > 0.0 && options.beams.is_empty()) {
-        note(&format!("its beam of {fwhm}′ is left in; --beam {fwhm} would divide it out"));
-    }
+fn drop_empty_planes(map: &mut Map, label: &Path, progress: &dyn Progress) -> Result<()> {
     for stokes in Stokes::ALL {
         if map.plane(stokes).is_some_and(|plane| plane.iter().all(|value| value.is_nan())) {
-            note(&format!("every pixel of {stokes} is missing"));
+            progress.note(&format!("{}: every pixel of {stokes} is missing", label.display()));
             map.take(stokes);
         }
     }
     match Stokes::ALL.map(|stokes| map.plane(stokes).is_some()) {
-        [true, false, false] | [_, true, true] => Ok(map),
-        _ => Err(Error::file(path, "has data for neither T nor both Q and U; give a map that has")),
+        [true, false, false] | [_, true, true] => Ok(()),
+        _ => {
+            Err(Error::file(label, "has data for neither T nor both Q and U; give a map that has"))
+        }
     }
+}
+
+/// The masks that the options describe, and the number of missing pixels that joined that of T. A
+/// field that the maps lack takes the other's mask.
+fn tapered_masks(
+    maps: &[Map],
+    given: &[Masks],
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<(Masks, usize)> {
+    let grid = maps[0].grid();
+    let mut cuts = Vec::new();
+    cuts.extend(options.cut_latitude.map(|degrees| Mask::latitude_cut(grid, degrees)).transpose()?);
+    cuts.extend(options.quijote_footprint.then(|| Mask::quijote(grid)).transpose()?);
+    let observed =
+        maps.iter().try_fold(Mask::full(grid)?, |mask, map| mask.without_missing(map))?;
+    let tapering =
+        Tapering { taper: options.taper, degrees: options.apodize, purifying: options.purify_b };
+    let taper = |stokes| {
+        let own = given.iter().map(|masks| masks.of(stokes).clone());
+        tapering.apply(&own.chain(cuts.iter().cloned()).collect::<Vec<_>>(), &observed)
+    };
+
+    let [has_t, has_p] =
+        [Stokes::T, Stokes::Q].map(|s| maps.iter().any(|map| map.plane(s).is_some()));
+    let Tapered { mask, missing, default_degrees } =
+        taper(if has_t { Stokes::T } else { Stokes::Q })?;
+    if missing > 0 {
+        progress.note(&format!("{missing} missing pixels join the mask"));
+    }
+    if let Some(degrees) = default_degrees {
+        progress.note(&format!(
+            "sharp edges of the mask are tapered over {degrees:.1}°; `--apodize` sets another width, or 0"
+        ));
+    }
+    let masks = match has_t && has_p && !given.iter().all(Masks::are_same) {
+        true => Masks { temperature: mask, polarization: taper(Stokes::Q)?.mask },
+        false => mask.into(),
+    };
+    Ok((masks, missing))
 }
 
 impl Spectra {
