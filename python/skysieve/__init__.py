@@ -18,8 +18,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._analyses import Table, regions, spectra
     from ._clean import clean, validate
-    from ._commands import demo, inspect, quantize, simulate, train
-    from ._maps import Cleaned, Map
+    from ._commands import demo, inspect, plot, quantize, simulate, train
+    from ._maps import Cleaned, Component, Map, Picture
     from ._model import Model, Stream, digest
     from ._study import study
 else:
@@ -40,6 +40,7 @@ else:
 __all__ = [
     "AssumptionWarning",
     "Cleaned",
+    "Component",
     "Error",
     "FormatError",
     "ImplausibleError",
@@ -47,6 +48,7 @@ __all__ = [
     "MismatchError",
     "Model",
     "OverwriteError",
+    "Picture",
     "Stream",
     "Table",
     "UnstatedError",
@@ -55,6 +57,7 @@ __all__ = [
     "demo",
     "digest",
     "inspect",
+    "plot",
     "quantize",
     "regions",
     "simulate",

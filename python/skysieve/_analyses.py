@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._maps import AnyMap, File, beam_argument, crossing, masks
+from ._maps import AnyMap, File, crossing, masks
 
 
 class Table(dict[str, NDArray[Any]]):
@@ -53,20 +53,22 @@ def spectra(
     pixel_window: bool = True,
     iterations: int | None = None,
     theory: File | None = None,
+    instrument: File | None = None,
     unit: str | None = None,
     ordering: str | None = None,
+    keep_zeros: bool = False,
+    trust_inputs: bool = False,
     threads: int | None = None,
 ) -> Table:
     """Measures a map's power spectra, or the cross-spectra of two maps.
 
     The columns are `ell` and those of TT, EE, BB, TE, TB and EB that exist, as
-    ℓ(ℓ+1)C/2π in µK². `beam` is divided out: a FWHM in arcminutes or a file, or one for
-    each map. Angles are otherwise in degrees. `output` also writes the CSV and a plot.
+    ℓ(ℓ+1)C/2π in µK². Each map's own beam is divided out, unless `beam` gives another:
+    a FWHM in arcminutes or a file, one for each map, or 0 for none. Angles are otherwise
+    in degrees. `output` also writes the CSV and a plot.
     """
-    keywords = locals() | pair(first, second, mask)
-    beams = [] if beam is None else beam if isinstance(beam, list | tuple) else [beam]
-    measured = _native.spectra(keywords | {"beam": list(map(beam_argument, beams))})
-    return table(*map(json.loads, measured))
+    keywords = locals() | pair(first, second) | masks(mask)
+    return table(*map(json.loads, _native.spectra(keywords)))
 
 
 def regions(
@@ -75,7 +77,7 @@ def regions(
     *,
     output: File | None = None,
     at: Iterable[tuple[float, float]] = (),
-    beam: float | File | None = None,
+    beam: float | File | Sequence[float | File] | None = None,
     mask: AnyMap | list[AnyMap] | None = None,
     labels: File | None = None,
     size: int | None = None,
@@ -87,8 +89,11 @@ def regions(
     taper: str | None = None,
     purify: bool = True,
     pixel_window: bool = True,
+    instrument: File | None = None,
     unit: str | None = None,
     ordering: str | None = None,
+    keep_zeros: bool = False,
+    trust_inputs: bool = False,
     threads: int | None = None,
 ) -> Table:
     """Fits C = A·(ℓ/80)^α in µK² to EE and BB, with a row for each patch of sky.
@@ -97,15 +102,11 @@ def regions(
     of Casas et al. `beam` and `pixel` are in arcminutes. `output` also writes the CSV
     and a plot.
     """
-    keywords = locals() | pair(first, second, mask)
-    keywords["at"] = centres(at)
-    keywords["beam"] = None if beam is None else beam_argument(beam)
+    keywords = locals() | pair(first, second) | masks(mask) | {"at": centres(at)}
     return table(*map(json.loads, _native.regions(keywords)))
 
 
-def pair(
-    first: AnyMap, second: AnyMap | None, mask: AnyMap | list[AnyMap] | None
-) -> dict[str, object]:
+def pair(first: AnyMap, second: AnyMap | None) -> dict[str, object]:
     if (
         isinstance(first, list | tuple)
         and first
@@ -117,7 +118,7 @@ def pair(
     maps = [crossing(first, "the first map")]
     if second is not None:
         maps.append(crossing(second, "the second map"))
-    return {"maps": maps, "mask": masks(mask)}
+    return {"maps": maps}
 
 
 def centres(at: Iterable[tuple[float, float]]) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _native
 from ._arrays import floats
-from ._maps import AnyMap, Cleaned, File, crossing
+from ._maps import AnyMap, Beams, Cleaned, File, crossing, masks
 from ._model import Model, loaded
 from ._native import Error
 
@@ -20,21 +20,34 @@ def clean(
     model: Model | File,
     maps: Bands,
     *,
+    mask: AnyMap | None = None,
+    smooth: float | None = None,
+    nside: int | None = None,
+    native_beams: bool = False,
+    instrument: File | None = None,
     unit: str | None = None,
     ordering: str | None = None,
-    beam: float | None = None,
-    mask: AnyMap | None = None,
+    beam: Beams | None = None,
+    keep_zeros: bool = False,
     trust_inputs: bool = False,
+    nest: bool | None = None,
     on: str | None = None,
+    baud: int | None = None,
     threads: int | None = None,
 ) -> Cleaned:
-    """Extracts the CMB or a Galactic component from one map for each band.
+    """Extracts the CMB or a Galactic component, with a model or a method such as "ilc".
 
     `maps` is a list of FITS files in any order, or a dict from band to file or array.
-    `unit`, `ordering` and `beam` (arcminutes) serve for maps that state none, as bare
-    arrays do. Pixels where `mask` is zero come out missing. `on` names a board.
+    Halves go in the same call, under keys such as "Khalf1". `unit` and `ordering` serve
+    for maps that state none, as bare arrays do. `beam` is a FWHM in arcminutes or a
+    file, or a dict of them by band, and wins over a header. Pixels where `mask` is zero
+    come out missing. `smooth` and `nside` are the output's, and `on` names a board.
+
+    The result's arrays are in RING order, as healpy expects, unless `nest` is true or
+    the inputs were NESTED arrays.
     """
-    return Cleaned(_native.clean(loaded(model), locals() | inputs(maps, mask)))
+    method = loaded(model) if isinstance(model, Model) else os.fspath(model)
+    return Cleaned(_native.clean(method, locals() | inputs(maps, mask)))
 
 
 def validate(
@@ -42,17 +55,24 @@ def validate(
     maps: Bands | np.ndarray[Any, Any],
     *,
     onnx: File | None = None,
+    tolerance: float | None = None,
+    mask: AnyMap | None = None,
+    smooth: float | None = None,
+    nside: int | None = None,
+    native_beams: bool = False,
+    instrument: File | None = None,
     unit: str | None = None,
     ordering: str | None = None,
-    beam: float | None = None,
-    mask: AnyMap | None = None,
+    beam: Beams | None = None,
+    keep_zeros: bool = False,
     trust_inputs: bool = False,
     threads: int | None = None,
 ) -> dict[str, Any]:
     """Compares the engine with the float network; `relative_rms` is their difference.
 
     `maps` is what `clean` takes, or one array as `Model.run` takes it. `onnx` is the
-    float network, by default the model's own.
+    float network, by default the model's own. Given a `tolerance`, a larger relative
+    error raises.
     """
     if isinstance(maps, np.ndarray):
         report = _native.validate_array(
@@ -71,8 +91,7 @@ def inputs(maps: Bands, mask: AnyMap | None) -> dict[str, object]:
         ]
     else:
         bands = [crossing(file, "the map") for file in files(maps)]
-    cut = [] if mask is None else [crossing(mask, "the mask", mask=True)]
-    return {"maps": bands, "mask": cut}
+    return {"maps": bands} | masks([mask])
 
 
 def listed(given: File | Iterable[File]) -> list[File]:

@@ -1,4 +1,4 @@
-"""The commands that go from files to files. Each returns what `--json` prints."""
+"""The commands that start from files. Most return what `--json` prints."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._arrays import floats
-from ._maps import File, beam_argument
+from ._maps import File, Picture
 
 
 def demo(
@@ -25,6 +25,22 @@ def demo(
 def inspect(file: File, *, threads: int | None = None) -> dict[str, Any]:
     """Describes a FITS map, a `.sieve` file or a built-in model."""
     return dict(json.loads(_native.inspect(locals())))
+
+
+def plot(
+    map: File,
+    output: File | None = None,
+    *,
+    min: float | None = None,
+    max: float | None = None,
+    ordering: str | None = None,
+    threads: int | None = None,
+) -> Picture:
+    """Draws a FITS map or mask, and writes the PNG file `output` if one is named.
+
+    `min` and `max` are the ends of the colour bar, in µK for temperatures.
+    """
+    return Picture(*_native.plot(locals()))
 
 
 def simulate(
@@ -54,8 +70,7 @@ def simulate(
         raise TypeError(
             "beam must be a dict from band to beam; `smooth` gives all bands one"
         )
-    beams = [(band, beam_argument(each)) for band, each in (beam or {}).items()]
-    return dict(json.loads(_native.simulate(locals() | {"beam": beams})))
+    return dict(json.loads(_native.simulate(locals() | {"beam": dict(beam or {})})))
 
 
 def train(

@@ -35,16 +35,18 @@ def from_anywhere(request: str) -> str:
     """The request with absolute paths, as a worker may start in another folder."""
 
     def absolute(argument: str) -> str:
+        """`[BAND=]FILE[:COLUMN]`. A number or a built-in name stays as it is."""
         band, equals, file = argument.partition("=")
-        if os.path.exists(argument) or not equals:
-            return os.path.abspath(argument)
-        return f"{band}={os.path.abspath(file)}"
+        for prefix, path in ("", argument), (band + equals, file):
+            if os.path.isfile(path) or os.path.isfile(path.rpartition(":")[0]):
+                return prefix + os.path.abspath(path)
+        return argument
 
     options = json.loads(request)
-    for key in options.keys() & {"maps", "mask", "theory"}:
+    for key in options.keys() & {"maps", "mask", "theory", "beam"}:
         options[key] = [absolute(argument) for argument in options[key]]
-    if "labels" in options:
-        options["labels"] = absolute(options["labels"])
+    for key in options.keys() & {"labels", "instrument"}:
+        options[key] = absolute(options[key])
     return json.dumps(options)
 
 

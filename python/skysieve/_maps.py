@@ -1,7 +1,6 @@
 """HEALPix maps in memory, and the form in which maps and masks cross to Rust."""
 
 import json
-import numbers
 import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -15,11 +14,30 @@ from ._arrays import Floats, floats
 from ._native import Error
 
 File: TypeAlias = str | os.PathLike[str]
+Beams: TypeAlias = float | File | Mapping[str, float | File]
 Planes: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 
 STOKES = ("T", "Q", "U")
 WEIGHTS = ("TT", "QQ", "QU", "UU")
 STOKES_OF_ROWS = {1: "T", 2: "QU", 3: "TQU"}
+
+
+class Picture:
+    """A picture of a map. A notebook shows it."""
+
+    png: bytes
+    """The content of the PNG file."""
+    panels: list[dict[str, Any]]
+    """Each panel's `title`, and the `range` and `unit` of its colour bar."""
+
+    def __init__(self, png: bytes, summary: str) -> None:
+        self.png, self.panels = png, json.loads(summary)["panels"]
+
+    def _repr_png_(self) -> bytes:
+        return self.png
+
+    def __repr__(self) -> str:
+        return f"<Picture of {'; '.join(panel['title'] for panel in self.panels)}>"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +51,7 @@ class Map:
     """T; the rows Q, U; the rows T, Q, U; or a dict with such keys. U has healpy's sign."""
     _: KW_ONLY
     unit: str | None = None
-    """K, mK or uK, with _CMB or _RJ."""
+    """K, mK or uK, with _CMB or _RJ; or MJy/sr."""
     ordering: str | None = None
     """ring or nested."""
     frame: str = "galactic"
@@ -44,19 +62,53 @@ class Map:
     """Inverse covariances in `unit`, under the keys TT, QQ, QU and UU."""
 
 
-class Cleaned:
-    """The result of `clean`. `spectra` and `regions` take it as it is."""
+class Component:
+    """A map that `clean` made. `spectra` and `regions` take it with its beam."""
 
     maps: dict[str, Floats]
-    """Read-only arrays under T, or Q and U, in µK_CMB. Missing pixels are NaN."""
+    """Read-only arrays under T, Q and U, in µK_CMB. Missing pixels are NaN."""
     digest: str
-    """The hash of the values, as the command prints it."""
+    """The hash of the values in the file's ordering, as the command prints it."""
     nside: int
     ordering: str
-    """RING or NESTED: that of most inputs."""
+    """That of `maps`: RING or NESTED."""
     frame: str
     beam: float | None
-    """The FWHM in arcminutes, if it is known."""
+    """The FWHM in arcminutes, if the beam is a known Gaussian."""
+
+    def __init__(self, native: _native.Cleaned, half: int | None) -> None:
+        self._native, self._half = native, half
+        self._summary = summary = json.loads(native.summary())
+        self.maps = dict(native.planes(half))
+        self.digest = (
+            summary["digest"] if half is None else summary["half_digests"][half]
+        )
+        self.nside, self.beam = summary["nside"], summary["beam_arcmin"]
+        self.ordering, self.frame = native.grid()
+
+    def plot(
+        self,
+        output: File | None = None,
+        *,
+        min: float | None = None,
+        max: float | None = None,
+        threads: int | None = None,
+    ) -> Picture:
+        """Draws the map as `skysieve.plot` does, with colours from `min` to `max` µK."""
+        return Picture(*self._native.plot(self._half, locals()))
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} {', '.join(self.maps)} from {self._summary['model']}: "
+            f"nside {self.nside}, {self.ordering}, digest {self.digest}>"
+        )
+
+
+class Cleaned(Component):
+    """The result of `clean`."""
+
+    halves: tuple[Component, Component] | None
+    """The same from each half of the survey, if the inputs had halves or years."""
     missing: int
     """Pixels withheld, for missing, masked or out-of-range input."""
     out_of_range: int
@@ -65,67 +117,53 @@ class Cleaned:
     """The board's report, if the network ran on one."""
 
     def __init__(self, native: _native.Cleaned) -> None:
-        summary = json.loads(native.summary())
-        self._native, self._model = native, summary["model"]
-        self.maps, self.digest = dict(native.planes()), summary["digest"]
-        self.nside, self.ordering = summary["nside"], summary["ordering"]
-        self.frame, self.beam = native.frame(), native.beam()
-        self.missing, self.out_of_range = summary["missing"], summary["out_of_range"]
+        super().__init__(native, None)
+        self.halves = None
+        if "half_digests" in self._summary:
+            self.halves = Component(native, 0), Component(native, 1)
+        self.missing = self._summary["missing"]
+        self.out_of_range = self._summary["out_of_range"]
         self.board = json.loads(native.board())
 
     def write(self, path: File, *, threads: int | None = None) -> None:
-        """Writes the FITS file that the command would, unless `path` was an input."""
+        """Writes the FITS files that the command would, unless one was an input."""
         self._native.write(locals())
 
-    def __repr__(self) -> str:
-        return (
-            f"<Cleaned {', '.join(self.maps)} from {self._model}: nside {self.nside}, "
-            f"{self.ordering}, {self.missing} missing, digest {self.digest}>"
-        )
 
-
-AnyMap: TypeAlias = File | Planes | Map | Cleaned
+AnyMap: TypeAlias = File | Planes | Map | Component
 
 
 def crossing(
     given: AnyMap, name: str, *, band: str | None = None, mask: bool = False
 ) -> dict[str, object]:
     """A file or arrays, as `inputs.rs` reads them. Errors call it `name`."""
+    neither: dict[str, object] = {"band": band, "path": None, "cleaned": None}
     if isinstance(given, str | os.PathLike):
-        return {"band": band, "beam": None, "path": given, "planes": [], "weights": []}
-    if isinstance(given, Cleaned):
-        ordering, frame, beam = given.ordering, given.frame, given.beam
-        given = Map(
-            given.maps, unit="uK_CMB", ordering=ordering, frame=frame, beam=beam
-        )
+        return neither | {"path": given}
+    if isinstance(given, Component):
+        return neither | {"cleaned": (given._native, given._half)}
     sky = given if isinstance(given, Map) else Map(given)
     planes = by_stokes(sky.values, name)
     if mask and list(planes) != ["T"]:
         raise Error(f"{name} has the rows {', '.join(planes)}; give one row")
-    return vars(sky) | {
-        "band": band,
-        "path": None,
-        "planes": in_order(planes, STOKES, name, integers=mask),
-        "weights": in_order(sky.weights or {}, WEIGHTS, f"the weights of {name}"),
-    }
+    return (
+        vars(sky)
+        | neither
+        | {
+            "planes": in_order(planes, STOKES, name, integers=mask),
+            "weights": in_order(sky.weights or {}, WEIGHTS, f"the weights of {name}"),
+        }
+    )
 
 
-def masks(given: AnyMap | list[AnyMap] | None) -> list[dict[str, object]]:
-    """No mask, one mask, or a list of them."""
-    if given is None:
-        return []
+def masks(given: AnyMap | list[AnyMap] | None) -> dict[str, object]:
+    """No mask, one mask or a list of them, as the option's files and as arrays."""
     listed: Any = given if isinstance(given, list | tuple) else [given]
-    return [crossing(mask, "the mask", mask=True) for mask in listed]
-
-
-def beam_argument(beam: object) -> str:
-    """A beam as the command takes it."""
-    if not isinstance(beam, numbers.Real | str | os.PathLike):
-        kind = type(beam).__name__
-        raise TypeError(
-            f"beam is a {kind}; give a FWHM in arcminutes, or a file of b_ℓ"
-        )
-    return str(beam)
+    arrays = [mask for mask in listed if not isinstance(mask, str | os.PathLike | None)]
+    return {
+        "mask": [mask for mask in listed if isinstance(mask, str | os.PathLike)],
+        "mask_arrays": [crossing(mask, "the mask", mask=True) for mask in arrays],
+    }
 
 
 def by_stokes(values: Any, name: str) -> Mapping[str, ArrayLike]:

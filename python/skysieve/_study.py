@@ -10,7 +10,7 @@ import numpy as np
 from . import _native
 from ._analyses import centres, table
 from ._clean import files, listed
-from ._maps import File
+from ._maps import Beams, File
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -29,9 +29,11 @@ def study(
     as_published: bool = False,
     seed: int = 0,
     nside: int | None = None,
+    instrument: File | None = None,
     unit: str | None = None,
     ordering: str | None = None,
-    beam: float | None = None,
+    beam: Beams | None = None,
+    keep_zeros: bool = False,
     trust_inputs: bool = False,
     # Only for WMAP.
     stokes: str | None = None,
@@ -57,6 +59,7 @@ def study(
         "maps": arguments(maps),
         "mask": None if mask is None else listed(mask),
         "theory": None if theory is None else listed(theory),
+        "beam": None if beam is None else beams(beam),
         "at": centres(at) or None,
         "no_appendix": not appendix,
     }
@@ -91,6 +94,13 @@ def arguments(maps: Iterable[File] | Mapping[str, File] | None) -> list[File]:
         return [f"{band}={os.fspath(file)}" for band, file in maps.items()]
     # An empty list, as from a pattern that matched nothing, must not mean a simulated sky.
     return [] if maps is None else files(maps)
+
+
+def beams(beam: Beams) -> list[str]:
+    """The beams as the command takes them."""
+    if isinstance(beam, Mapping):
+        return [f"{band}={each}" for band, each in beam.items()]
+    return [str(beam)]
 
 
 def plain(value: Any) -> object:

@@ -2,93 +2,80 @@
 
 use std::path::PathBuf;
 
+use numpy::PyReadonlyArrayDyn;
 use numpy::prelude::*;
-use numpy::{PyArray1, PyReadonlyArrayDyn};
 use pyo3::prelude::*;
-use skysieve::board::{Board, BoardSummary, Faults, Platform};
-use skysieve::clean::{Cleaner, Options};
-use skysieve::sky::Stokes;
-use skysieve::sky::observation::OpenOptions;
+use skysieve::board::{Board, Faults, Target};
+use skysieve::clean::{Cleaner, Input, Options, Source};
+use skysieve::engine::Kernel;
+use skysieve::separate::{self, Separator};
+use skysieve::sky::Ordering;
 use skysieve::validate::{FloatNetwork, Validation};
 
-use crate::error::{exception, json, refusal};
+use crate::cleaned::Cleaned;
+use crate::error::{exception, json};
 use crate::inputs::{hold, inputs, sources};
 use crate::keywords::Keywords;
 use crate::model::Model;
 use crate::work::work;
 
-#[pyclass(frozen, module = "skysieve._native")]
-pub struct Cleaned {
-    cleaned: skysieve::clean::Cleaned,
-    board: Option<BoardSummary>,
-}
-
-#[pymethods]
-impl Cleaned {
-    /// Each Stokes parameter's name, and a read-only view of its values.
-    #[allow(unsafe_code)]
-    fn planes<'py>(this: &Bound<'py, Self>) -> Vec<(String, Bound<'py, PyArray1<f32>>)> {
-        let view = |(stokes, values): (Stokes, &[f32])| {
-            let (values, owner) = (numpy::ndarray::aview1(values), this.clone().into_any());
-            // SAFETY: the array keeps `this` alive, whose map cannot change, as it is frozen.
-            let array = unsafe { PyArray1::borrow_from_array(&values, owner) };
-            array.readwrite().make_nonwriteable();
-            (stokes.to_string(), array)
-        };
-        this.get().cleaned.map.planes().map(view).collect()
-    }
-
-    fn summary(&self) -> PyResult<String> {
-        json(&self.cleaned.summary)
-    }
-
-    fn board(&self) -> PyResult<String> {
-        json(&self.board)
-    }
-
-    fn frame(&self) -> String {
-        self.cleaned.map.grid().frame().to_string().to_lowercase()
-    }
-
-    fn beam(&self) -> Option<f64> {
-        self.cleaned.summary.beam_arcmin
-    }
-
-    fn write(&self, keywords: Keywords) -> PyResult<()> {
-        let path: PathBuf = keywords.get("path")?;
-        work(&keywords, |_| self.cleaned.write(&path))
-    }
+/// A loaded model, or the name or file of a model or a method.
+#[derive(FromPyObject)]
+pub enum Method<'py> {
+    Loaded(Bound<'py, Model>),
+    Named(PathBuf),
 }
 
 #[pyfunction]
-pub fn clean(model: &Model, keywords: Keywords) -> PyResult<Cleaned> {
-    let (maps, mask) = (hold(&keywords, "maps")?, hold(&keywords, "mask")?);
-    let (model, inputs, options) = (&model.0, inputs(&maps)?, options(&keywords)?);
-    let mask = sources(&mask)?.pop();
-    let platform = keywords.get::<Option<String>>("on")?.map(platform).transpose()?;
+pub fn clean(method: Method, keywords: Keywords) -> PyResult<Cleaned> {
+    let (maps, masks) = (hold(&keywords, "maps")?, hold(&keywords, "mask_arrays")?);
+    let (inputs, masks, options) = (inputs(&maps)?, sources(&masks)?, keywords.options()?);
+    let loaded;
+    let separator: &dyn Separator = match &method {
+        Method::Loaded(model) => &model.get().0,
+        Method::Named(name) => {
+            let load = || separate::load(name, Kernel::fastest());
+            loaded = keywords.py().detach(load).map_err(exception)?;
+            &*loaded
+        }
+    };
+    let (on, baud): (Option<String>, _) = (keywords.get("on")?, keywords.get("baud")?);
+    let nest = keywords.get::<Option<bool>>("nest")?.unwrap_or(are_nested(&inputs, &options));
+    let ordering = if nest { Ordering::Nested } else { Ordering::Ring };
     work(&keywords, |progress| {
-        let cleaner = Cleaner::open(model, &inputs, &options, progress)?;
-        let cleaner = mask.iter().try_fold(cleaner, Cleaner::with_mask)?;
-        let Some(platform) = platform else {
-            return Ok(Cleaned { cleaned: cleaner.to_map(progress)?, board: None });
-        };
-        let board = Board::start(model, platform, &Faults::default())?;
-        Ok(Cleaned { cleaned: cleaner.on(&board).to_map(progress)?, board: Some(board.summary()) })
+        let cleaner = Cleaner::open(separator, &inputs, &options, progress)?;
+        let cleaner = masks.iter().try_fold(cleaner, Cleaner::with_mask)?;
+        let Some(on) = on else { return Cleaned::new(cleaner.to_map(progress)?, None, ordering) };
+        let model = separator.model().ok_or_else(|| {
+            skysieve::Error::invalid(format!(
+                "{} has no network; leave `--on` out",
+                separator.name()
+            ))
+        })?;
+        let board = Board::open(model, &Target::named(&on, baud)?, &Faults::default(), progress)?;
+        Cleaned::new(cleaner.on(&board).to_map(progress)?, Some(board.summary()), ordering)
     })
+}
+
+/// Whether the caller works in NESTED order: there are arrays, and all of them have it.
+fn are_nested(inputs: &[Input], options: &Options) -> bool {
+    let ordering = |input: &Input| match &input.source {
+        Source::Arrays(arrays) => arrays.ordering.or(options.open.ordering),
+        Source::File(_) => None,
+    };
+    let mut orderings = inputs.iter().filter_map(ordering).peekable();
+    orderings.peek().is_some() && orderings.all(|ordering| ordering == Ordering::Nested)
 }
 
 #[pyfunction]
 pub fn validate(model: &Model, keywords: Keywords) -> PyResult<String> {
-    let (maps, mask) = (hold(&keywords, "maps")?, hold(&keywords, "mask")?);
-    let (model, inputs, options) = (&model.0, inputs(&maps)?, options(&keywords)?);
-    let mask = sources(&mask)?.pop();
-    let onnx: Option<PathBuf> = keywords.get("onnx")?;
-    json(&work(&keywords, |progress| {
-        let float = FloatNetwork::of(model, onnx.as_deref())?;
-        let cleaner = Cleaner::open(model, &inputs, &options, progress)?;
-        let cleaner = mask.iter().try_fold(cleaner, Cleaner::with_mask)?;
-        Validation::of_maps(&cleaner.to_map(progress)?, &cleaner.on(&float).to_map(progress)?)
-    })?)
+    let (maps, masks) = (hold(&keywords, "maps")?, hold(&keywords, "mask_arrays")?);
+    let (inputs, masks, options) = (inputs(&maps)?, sources(&masks)?, keywords.options()?);
+    compare(model, &keywords, |float, progress| {
+        let cleaner = Cleaner::open(&model.0, &inputs, &options, progress)?;
+        let cleaner = masks.iter().try_fold(cleaner, Cleaner::with_mask)?;
+        Validation::of_maps(&cleaner.to_map(progress)?, &cleaner.on(float).to_map(progress)?)
+    })
 }
 
 #[pyfunction]
@@ -99,29 +86,22 @@ pub fn validate_array(
 ) -> PyResult<String> {
     // First, since `as_array` panics on more than 32 axes.
     skysieve::arrays::output_shape(&model.0, array.shape()).map_err(exception)?;
-    let (model, array) = (&model.0, array.as_array());
-    let onnx: Option<PathBuf> = keywords.get("onnx")?;
-    json(&work(&keywords, |progress| {
-        let float = FloatNetwork::of(model, onnx.as_deref())?;
-        skysieve::validate::validate_array(model, &float, array, progress)
-    })?)
-}
-
-fn options(keywords: &Keywords) -> PyResult<Options> {
-    let open = OpenOptions {
-        unit: keywords.parse("unit")?,
-        ordering: keywords.parse("ordering")?,
-        beam: keywords.get::<Option<f64>>("beam")?.iter().map(f64::to_string).collect(),
-        trust_inputs: keywords.get("trust_inputs")?,
-        ..OpenOptions::default()
-    };
-    Ok(Options { open, ..Options::default() })
-}
-
-fn platform(name: String) -> PyResult<Platform> {
-    let known = Platform::ALL.iter().find(|known| known.name().eq_ignore_ascii_case(&name));
-    known.copied().ok_or_else(|| {
-        let names: Vec<_> = Platform::ALL.iter().map(|known| known.name()).collect();
-        refusal(format!("there is no board {name:?}; use one of {}", names.join(", ")))
+    let array = array.as_array();
+    compare(model, &keywords, |float, progress| {
+        skysieve::validate::validate_array(&model.0, float, array, progress)
     })
+}
+
+/// The report of `job`, or an error if it exceeds a tolerance that was given.
+fn compare(
+    model: &Model,
+    keywords: &Keywords,
+    job: impl FnOnce(&FloatNetwork, &dyn skysieve::Progress) -> skysieve::Result<Validation> + Send,
+) -> PyResult<String> {
+    let onnx: Option<PathBuf> = keywords.get("onnx")?;
+    let tolerance: Option<f64> = keywords.get("tolerance")?;
+    let validation =
+        work(keywords, |progress| job(&FloatNetwork::of(&model.0, onnx.as_deref())?, progress))?;
+    tolerance.map(|most| validation.check(most)).transpose().map_err(exception)?;
+    json(&validation)
 }

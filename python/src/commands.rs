@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use skysieve::SimulateOptions;
-use skysieve::sky::simulate::Planes;
+use skysieve::picture::Plotted;
 use skysieve::train::TrainOptions;
 
-use crate::error::{json, refusal};
+use crate::error::json;
 use crate::keywords::Keywords;
 use crate::work::work;
 
@@ -30,55 +30,44 @@ pub fn inspect(keywords: Keywords) -> PyResult<String> {
 }
 
 #[pyfunction]
-pub fn simulate(keywords: Keywords) -> PyResult<String> {
-    let usual = SimulateOptions::new(keywords.get::<PathBuf>("instrument")?);
-    let options = SimulateOptions {
-        sky: keywords.get_or("sky", usual.sky)?,
-        nside: keywords.get_or("nside", usual.nside)?,
-        planes: planes(&keywords.get::<String>("stokes")?)?,
-        seed: keywords.get("seed")?,
-        number: keywords.get("number")?,
-        smooth_arcmin: keywords.get("smooth")?,
-        beams: keywords.get("beam")?,
-        truth_arcmin: keywords.get("truth_beam")?,
-        noise_preset: keywords.get("noise")?,
-        halves: keywords.get("halves")?,
-        signal: keywords.get("signal")?,
-        fdec: (!keywords.get::<bool>("fdec")?).then_some(false),
-        ..usual
-    };
-    let output: PathBuf = keywords.get("output")?;
-    json(&work(&keywords, |progress| skysieve::simulate(&options, &output, progress))?)
+pub fn plot(keywords: Keywords) -> PyResult<(Vec<u8>, String)> {
+    let (map, options): (PathBuf, _) = (keywords.get("map")?, keywords.options()?);
+    picture(&keywords, || skysieve::picture::plot(&map, &options))
 }
 
-fn planes(stokes: &str) -> PyResult<Planes> {
-    match stokes.to_uppercase().as_str() {
-        "T" | "I" => Ok(Planes::Temperature),
-        "QU" => Ok(Planes::Polarization),
-        "TQU" | "IQU" => Ok(Planes::All),
-        _ => Err(refusal(format!("stokes is {stokes:?}; give T, QU or TQU"))),
-    }
+/// The PNG file that `draw` makes, and its summary. It is also written to `output`, if there is one.
+pub fn picture(
+    keywords: &Keywords,
+    draw: impl FnOnce() -> skysieve::Result<Plotted> + Send,
+) -> PyResult<(Vec<u8>, String)> {
+    let output: Option<PathBuf> = keywords.get("output")?;
+    let plotted = work(keywords, |_| {
+        let plotted = draw()?;
+        output.map(|output| plotted.write(&output)).transpose()?;
+        Ok(plotted)
+    })?;
+    let summary = json(&plotted)?;
+    Ok((plotted.png, summary))
+}
+
+#[pyfunction]
+pub fn simulate(keywords: Keywords) -> PyResult<String> {
+    let options = SimulateOptions { seed: keywords.get("seed")?, ..keywords.options()? };
+    let output: PathBuf = keywords.get("output")?;
+    json(&work(&keywords, |progress| skysieve::simulate(&options, &output, progress))?)
 }
 
 #[pyfunction]
 pub fn train(keywords: Keywords) -> PyResult<String> {
     let (recipe, output): (PathBuf, PathBuf) = (keywords.get("recipe")?, keywords.get("output")?);
-    let options = TrainOptions {
-        seed: keywords.get("seed")?,
-        device: keywords.parse("device")?.unwrap_or_default(),
-        minutes: keywords.get("minutes")?,
-    };
+    let options = TrainOptions { seed: keywords.get("seed")?, ..keywords.options()? };
     json(&work(&keywords, |progress| skysieve::train::train(recipe, output, &options, progress))?)
 }
 
 #[pyfunction]
 pub fn quantize(keywords: Keywords) -> PyResult<String> {
-    let path = |name| keywords.get::<PathBuf>(name);
-    let (network, output) = (path("network")?, path("output")?);
-    let options = skysieve::quantize::QuantizeOptions {
-        calibrate: path("calibrate")?,
-        card: keywords.get("card")?,
-    };
+    let (network, output): (PathBuf, PathBuf) = (keywords.get("network")?, keywords.get("output")?);
+    let options = keywords.options()?;
     json(&work(&keywords, |progress| {
         skysieve::quantize::quantize(&network, &output, &options, progress)
     })?)

@@ -5,6 +5,7 @@
 
 mod analyses;
 mod clean;
+mod cleaned;
 mod commands;
 mod error;
 mod inputs;
@@ -18,9 +19,11 @@ mod _native {
     #[pymodule_export]
     use crate::analyses::{regions, spectra};
     #[pymodule_export]
-    use crate::clean::{Cleaned, clean, validate, validate_array};
+    use crate::clean::{clean, validate, validate_array};
     #[pymodule_export]
-    use crate::commands::{demo, inspect, main, quantize, simulate, train};
+    use crate::cleaned::Cleaned;
+    #[pymodule_export]
+    use crate::commands::{demo, inspect, main, plot, quantize, simulate, train};
     #[pymodule_export]
     use crate::error::{
         AssumptionWarning, Error, FormatError, ImplausibleError, MismatchError, OverwriteError,

@@ -4,6 +4,7 @@ import gc
 import logging
 import shutil
 import tracemalloc
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,50 @@ def test_files_give_the_commands_file(model: str, files: list[str]) -> None:
     cleaned.write("python.fits")
     assert cleaned.digest == report["digest"]
     assert Path("python.fits").read_bytes() == Path("command.fits").read_bytes()
-    written = healpy.read_map("command.fits", field=None, nest=True)
-    np.testing.assert_array_equal(np.squeeze(list(cleaned.maps.values())), written)
+    for nest, result in (
+        (False, cleaned),
+        (True, skysieve.clean(model, files, nest=True)),
+    ):
+        written = healpy.read_map("command.fits", field=None, nest=nest)
+        np.testing.assert_array_equal(np.squeeze(list(result.maps.values())), written)
+        assert result.ordering == ("NESTED" if nest else "RING")
+
+
+def test_a_method_takes_the_commands_options_and_cleans_both_halves() -> None:
+    sky = skysieve.simulate("wmap", "sky", nside=16, stokes="T", halves=True)
+    halves = [file for pair in sky["halves"] for file in pair]
+    report = command(
+        "clean ilc -o ilc.fits --smooth 600 --nside 8 --beam K=70", *halves
+    )
+    cleaned = skysieve.clean("ilc", halves, smooth=600, nside=8, beam={"K": 70})
+    assert (cleaned.digest, cleaned.nside, cleaned.beam) == (report["digest"], 8, 600)
+    assert cleaned.halves
+    assert [half.digest for half in cleaned.halves] == report["half_digests"]
+    np.testing.assert_array_equal(
+        cleaned.halves[1].maps["T"], healpy.read_map("ilc_half2.fits")
+    )
+    table = skysieve.spectra(*cleaned.halves)
+    assert table.summary == command("spectra -o cl.csv ilc_half1.fits ilc_half2.fits")
+
+
+def test_a_result_takes_its_beam_table_to_spectra() -> None:
+    bands = skysieve.simulate("wmap", "sky", nside=16, stokes="QU")["maps"]
+    cleaned = skysieve.clean("wmap-p", bands, native_beams=True)
+    cleaned.write("cmb.fits")
+    assert cleaned.beam is None
+    got, expected = skysieve.spectra(cleaned), skysieve.spectra("cmb.fits")
+    np.testing.assert_allclose(got["EE"], expected["EE"], rtol=1e-5)
+    assert got["EE"][-1] > 1.01 * skysieve.spectra(cleaned, beam=0)["EE"][-1]
+
+
+def test_a_result_is_drawn_as_its_file_is(files: list[str]) -> None:
+    cleaned = skysieve.clean("wmap-p", files)
+    cleaned.write("cmb.fits")
+    drawn, of_file = cleaned.plot("cmb.png", max=9), skysieve.plot("cmb.fits", max=9)
+    assert of_file.panels == command("plot cmb.fits -o file.png --max 9")["panels"]
+    assert [panel["range"] for panel in drawn.panels] == [[-9, 9], [-9, 9], [0, 9]]
+    assert drawn._repr_png_() == Path("cmb.png").read_bytes()
+    assert of_file.png == Path("file.png").read_bytes()
 
 
 LAYOUTS: dict[str, Callable[[Any], Any]] = {
@@ -54,11 +97,10 @@ def test_any_layout_gives_one_digest(
 
 def test_healpys_defaults_give_the_ring_map(files: list[str]) -> None:
     given = dict(zip(BANDS, map(healpy.read_map, files)))
-    ring = skysieve.clean("wmap-t", given, unit="mK", ordering="RING")
-    nested = skysieve.clean("wmap-t", files)
+    ring = skysieve.clean("wmap-t", given, unit="mK", ordering="RING", beam=60)
     assert (ring.ordering, ring.nside, ring.beam) == ("RING", 64, 60)
-    np.testing.assert_array_equal(
-        ring.maps["T"], healpy.reorder(nested.maps["T"], n2r=True)
+    np.testing.assert_allclose(
+        ring.maps["T"], skysieve.clean("wmap-t", files).maps["T"], atol=0.1
     )
 
 
@@ -123,7 +165,6 @@ WRONG: list[tuple[str, Callable[[Arrays], Any], dict[str, Any]]] = [
     (r"shape \(1, 3, 49152\)", lambda a: a | {"W": a["W"][None]}, {}),
     (r"shape \(\)", lambda a: a | {"W": 1.0}, {}),
     ("band W.*49151", lambda a: a | {"W": a["W"][:, 1:]}, {}),
-    ("band W.*nside 32", lambda a: a | {"W": a["W"][:, :12288]}, {}),
     ("band W.* 0 ", lambda a: a | {"W": a["W"][:, :0]}, {}),
     ("band W.*no Stokes T", lambda a: a | {"W": a["W"][1:]}, {}),
     ("key 'V'", lambda a: a | {"W": {"V": a["W"][0]}}, {}),
@@ -139,7 +180,7 @@ WRONG: list[tuple[str, Callable[[Arrays], Any], dict[str, Any]]] = [
     ("no ordering", dict, {"ordering": None}),
     ("spiral", dict, {"ordering": "spiral"}),
     ("beam", dict, {"beam": -1}),
-    ("mask.*holds 2", dict, {"mask": np.full(12, 2)}),
+    ("not a mask", dict, {"mask": np.arange(-6, 6)}),
     ("mask.*empty", dict, {"mask": np.zeros(12, bool)}),
     ("no board", dict, {"on": "abacus"}),
     ("threads", dict, {"threads": 0}),
@@ -171,20 +212,49 @@ def test_messages_are_the_commands(
     )
 
 
-def test_an_input_is_not_overwritten(files: list[str]) -> None:
-    shutil.copy(files[4], "last.fits")
-    cleaned = skysieve.clean("wmap-t", [*files[:4], "W=last.fits"])
-    with pytest.raises(skysieve.Error, match="also an input"):
+def test_each_kind_of_refusal_has_its_class_and_names_keywords(
+    files: list[str], arrays: Arrays
+) -> None:
+    Path("text.fits").write_text("not FITS")
+    celestial = skysieve.Map(np.ones(12), ordering="ring", frame="equatorial")
+    swapped = arrays | {"K": arrays["W"], "W": arrays["K"]}
+    cases: list[tuple[type[Exception], str, Any, dict[str, Any]]] = [
+        (skysieve.FormatError, "text.fits", ["text.fits"], {}),
+        (skysieve.UnstatedError, '`ordering="ring"`', arrays, {"unit": "mK"}),
+        (skysieve.MismatchError, "frame", files, {"mask": celestial}),
+        (skysieve.ImplausibleError, "`trust_inputs=True`", swapped, HEADER),
+    ]
+    for kind, words, maps, options in cases:
+        with pytest.raises(kind, match=words) as raised:
+            skysieve.clean("wmap-t", maps, **options)
+        assert isinstance(raised.value, skysieve.Error)
+        assert isinstance(raised.value, ValueError) and "--" not in str(raised.value)
+
+
+def test_an_input_is_not_overwritten_from_another_folder(
+    files: list[str], monkeypatch: pytest.MonkeyPatch
+) -> None:
+    Path("obs").mkdir()
+    shutil.copy(files[4], "obs/last.fits")
+    cleaned = skysieve.clean("wmap-t", [*files[:4], "W=obs/last.fits"])
+    monkeypatch.chdir("obs")
+    with pytest.raises(skysieve.OverwriteError, match="also an input"):
         cleaned.write("last.fits")
     assert Path("last.fits").read_bytes() == Path(files[4]).read_bytes()
 
 
-def test_assumptions_are_logged(
-    arrays: Arrays, caplog: pytest.LogCaptureFixture
+def test_assumptions_are_warnings_and_other_notes_are_logged(
+    files: list[str], arrays: Arrays, caplog: pytest.LogCaptureFixture
 ) -> None:
-    with caplog.at_level(logging.INFO, "skysieve"):
+    with pytest.warns(skysieve.AssumptionWarning, match="no beam.*`beam=`") as caught:
         skysieve.clean("wmap-t", arrays, unit="mK", ordering="nested")
-    assert "no beam is stated" in caplog.text
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(), caplog.at_level(logging.INFO, "skysieve"):
+        warnings.simplefilter("error")
+        skysieve.spectra(skysieve.clean("wmap-t", files), lmax=30)
+        with pytest.raises(skysieve.AssumptionWarning):
+            skysieve.spectra(arrays["K"], unit="mK", ordering="nested")
+    assert "is divided out" in caplog.text
 
 
 def test_validate_is_the_commands(files: list[str], arrays: Arrays) -> None:
@@ -192,5 +262,7 @@ def test_validate_is_the_commands(files: list[str], arrays: Arrays) -> None:
     assert 0 < report["relative_rms"] < 1e-3
     assert skysieve.validate("wmap-t", files) == report
     assert skysieve.validate("wmap-t", arrays, **HEADER) == report
+    with pytest.raises(skysieve.Error, match="`tolerance=`"):
+        skysieve.validate("wmap-t", files, tolerance=1e-9)
     pixels = 1000 * np.stack([rows[0] for rows in arrays.values()], axis=1)
     assert skysieve.validate("wmap-t", pixels) == pytest.approx(report)

@@ -22,7 +22,7 @@ from support import (
 
 import skysieve
 
-COMMANDS = "clean demo inspect quantize regions simulate spectra train validate"
+COMMANDS = "clean demo inspect plot quantize regions simulate spectra train validate"
 
 
 @pytest.mark.parametrize("name", [*COMMANDS.split(), "study wmap", "study quijote"])
@@ -96,7 +96,7 @@ def test_spectra(files: list[str], arrays: Arrays) -> None:
 def test_the_spectrum_of_an_array_is_healpys(arrays: Arrays) -> None:
     ring = healpy.reorder(arrays["V"][0], n2r=True)
     table = skysieve.spectra(
-        ring, unit="mK", ordering="ring", lmax=64, bin=1, pixel_window=False
+        ring, unit="mK", ordering="ring", beam=0, lmax=64, bin=1, pixel_window=False
     )
     ell, power = table["ell"], healpy.anafast(1000 * ring, lmax=64)[2:]
     np.testing.assert_allclose(table["TT"], ell * (ell + 1) * power / (2 * np.pi), 1e-3)

@@ -61,6 +61,22 @@ def test_a_run_stops_midway() -> None:
     assert out.flat[-1] == 7
 
 
+def test_quantizing_stops_and_writes_nothing() -> None:
+    patch = skysieve.Model.load("quijote").facts["input"]
+    np.save(
+        "x.npy", np.random.default_rng(0).standard_normal((100, *patch), np.float32)
+    )
+    threads = len(os.listdir("/proc/self/task"))
+    interrupt(
+        lambda: skysieve.quantize(
+            ROOT / "models/quijote.onnx", "out.sieve", calibrate="x.npy", threads=1
+        ),
+        # The thread that presses the keys, and the one that works.
+        lambda: len(os.listdir("/proc/self/task")) >= threads + 2,
+    )
+    assert os.listdir() == ["x.npy"]
+
+
 def test_the_wheels_command_stops(endless_recipe: str) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen([WHEELS_COMMAND, "train", endless_recipe, "-o", "out"])
