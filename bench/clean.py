@@ -2,6 +2,8 @@
 
 The maps are random, in the layout of the released WMAP files. Skysieve is timed as a whole
 process; the peer after its imports and with its session loaded. Files are in the page cache.
+Where beams are matched, the peer has Skysieve's filters, with no iterations and no multipoles beyond
+the filter's end.
 """
 
 import argparse
@@ -18,6 +20,8 @@ from astropy.io import fits
 from common import BINARY, ROOT, cost, table
 
 BANDS = {"K": 22.8, "Ka": 33.0, "Q": 40.6, "V": 60.8, "W": 93.5}
+FWHM_ARCMIN = {"K": 52.8, "Ka": 39.6, "Q": 30.6, "V": 21.0, "W": 13.2}
+MATCHED = "beams matched"
 TIME_LIMIT = 2.0
 # Pixels in a call of ONNX Runtime, which is faster so than with the whole sky at once.
 BATCH = 1 << 15
@@ -55,7 +59,25 @@ def write_band(
             file.write(bytes(-16 * pixels % 2880))
 
 
-def peer(paths: list[str], output: str) -> None:
+def smoothed(q_u: np.ndarray, fwhm_arcmin: float) -> np.ndarray:
+    """A band's Q and U, in NESTED order, at the widest band's beam."""
+    widest = max(FWHM_ARCMIN.values())
+    if fwhm_arcmin == widest:
+        return q_u
+    nside = hp.npix2nside(q_u.shape[1])
+    target, kernel = (
+        hp.gauss_beam(np.radians(fwhm / 60), 3 * nside - 1, pol=True)[:, 1]
+        for fwhm in (widest, np.sqrt(widest**2 - fwhm_arcmin**2))
+    )
+    lmax = min(np.count_nonzero((target >= 1e-6) | (kernel >= 1e-3)), 3 * nside - 1)
+    # The spin-2 transforms alone, since healpy.smoothing would spend a third more on an empty T.
+    modes = hp.map2alm_spin(hp.reorder(q_u, n2r=True), 2, lmax=lmax)
+    modes = [hp.almxfl(alm, kernel[: lmax + 1]) for alm in modes]
+    ring = np.array(hp.alm2map_spin(modes, nside, 2, lmax), np.float32)
+    return np.asarray(hp.reorder(ring, r2n=True))
+
+
+def peer(paths: list[str], output: str, matched: bool) -> None:
     """Prints the best time of what a user would otherwise write."""
     session = ort.InferenceSession(str(ROOT / "models/wmap-p.onnx"))
     name = session.get_inputs()[0].name
@@ -66,6 +88,8 @@ def peer(paths: list[str], output: str) -> None:
             hp.read_map(path, field=(1, 2), nest=True, dtype=np.float32)
             for path in paths
         ]
+        if matched:
+            maps = list(map(smoothed, maps, FWHM_ARCMIN.values()))
         planes = [plane for band in maps for plane in band]
         cmb = np.empty((2, planes[0].size), np.float32)
         for first in range(0, planes[0].size, BATCH):
@@ -89,13 +113,19 @@ def compare(folder: Path, nside: int, variant: str) -> list[object]:
             packer.wait()
     files = [f"{path}.gz" if variant == "gzip" else str(path) for path in paths]
     ours, theirs = str(folder / "ours.fits"), str(folder / "theirs.fits")
+    command = [str(BINARY), "clean", "wmap-p", *files, "-o", ours]
+    if variant == MATCHED:
+        command += [f"--beam={band}={fwhm}" for band, fwhm in FWHM_ARCMIN.items()]
+    else:
+        command.append("--native-beams")
     runs: list[tuple[float, float, str]] = []
     while len(runs) < 2 or (
         len(runs) < 10 and sum(run[0] for run in runs) < TIME_LIMIT
     ):
-        runs.append(cost([str(BINARY), "clean", "wmap-p", *files, "-o", ours]))
+        runs.append(cost(command))
     seconds, peak = min(run[0] for run in runs), max(run[1] for run in runs)
-    _, peer_peak, printed = cost([sys.executable, __file__, "--peer", *files, theirs])
+    script = [sys.executable, __file__] + ["--matched"] * (variant == MATCHED)
+    _, peer_peak, printed = cost([*script, "--peer", *files, theirs])
     a, b = (hp.read_map(path, field=0, nest=None) for path in (ours, theirs))
     if not np.std(a - b) < 2e-3 * np.std(b):
         sys.exit(f"the two results differ at nside {nside}")
@@ -113,12 +143,16 @@ def compare(folder: Path, nside: int, variant: str) -> list[object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--nside", type=int, nargs="+", help="only the first two layouts, at these"
+        "--nside",
+        type=int,
+        nargs="+",
+        help="only as released and with beams matched, at these",
     )
     parser.add_argument("--peer", nargs="+", help=argparse.SUPPRESS)
+    parser.add_argument("--matched", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.peer:
-        return peer(args.peer[:-1], args.peer[-1])
+        return peer(args.peer[:-1], args.peer[-1], args.matched)
     plain = "as released"
     cases = [
         (32, plain),
@@ -126,9 +160,10 @@ def main() -> None:
         (512, plain),
         (512, "one band RING"),
         (512, "gzip"),
+        (512, MATCHED),
     ]
     if args.nside:
-        cases = [(n, kind) for n in args.nside for kind in (plain, "one band RING")]
+        cases = [(n, kind) for n in args.nside for kind in (plain, MATCHED)]
     with tempfile.TemporaryDirectory() as folder:
         rows = [compare(Path(folder), nside, variant) for nside, variant in cases]
     header = [

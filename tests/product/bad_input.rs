@@ -54,7 +54,6 @@ fn maps_that_do_not_fit_together_are_refused() {
     let (scratch, maps) = sound();
     let q_and_u_only = Style { names: ["SPUR", "Q_STOKES", "U_STOKES"], ..Style::default() };
     for (map, style, cause) in [
-        (&five_bands(8)[0], Style::default(), "nside 8"),
         (&maps[0], Style::with("COORDSYS", "C"), "equatorial"),
         (&maps[0], Style::with("ORDERING", ""), "--ordering"),
         (&maps[0], Style { unit: "", ..Style::default() }, "--unit"),

@@ -2,13 +2,14 @@
 
 use skysieve::sky::fits::{Header, ReadOptions, Table, TableColumn, read_map, write_tables};
 use skysieve::sky::healpix::reorder;
-use skysieve::sky::simulate::{Law, Stream};
+use skysieve::sky::simulate::{Law, Planes, Settings, Simulator, SkyModel, Stream};
 use skysieve::sky::{Grid, Instrument, Map, Nside, Ordering, Stokes};
 
 use crate::support::Scratch;
 
 pub const BANDS: [&str; 5] = ["K", "Ka", "Q", "V", "W"];
 pub const FILES: [&str; 5] = ["K.fits", "Ka.fits", "Q.fits", "V.fits", "W.fits"];
+pub const OWN_BEAMS: [f64; 5] = [52.8, 39.6, 30.6, 21.0, 13.2];
 
 /// T, Q and U of WMAP's bands: a white CMB, a synchrotron plane and a little noise.
 pub fn five_bands(nside: usize) -> Vec<Map> {
@@ -26,6 +27,23 @@ pub fn five_bands(nside: usize) -> Vec<Map> {
         })
     };
     Instrument::load("wmap").unwrap().bands.iter().map(band).collect()
+}
+
+/// The simulated default sky in T, at the bands' own beams or smoothed to one.
+pub fn simulated(nside: usize, smooth_arcmin: Option<f64>) -> Vec<Map> {
+    let settings = Settings::new(Nside::new(nside).unwrap(), Planes::Temperature);
+    let (wmap, model) = (Instrument::load("wmap").unwrap(), SkyModel::load("default").unwrap());
+    let simulator = Simulator::new(&wmap, &model, Settings { smooth_arcmin, ..settings }).unwrap();
+    let sky = simulator.sky(1, 0);
+    (0..5).map(|band| sky.observed(band).unwrap()).collect()
+}
+
+/// A map without weights, in which each value is `change(stokes, pixel, value)`.
+pub fn changed(map: &Map, change: impl Fn(Stokes, usize, f32) -> f32) -> Map {
+    let plane = |(stokes, values): (Stokes, &[f32])| {
+        (stokes, values.iter().enumerate().map(|(pixel, &v)| change(stokes, pixel, v)).collect())
+    };
+    Map::from_planes(map.grid(), map.planes().map(plane)).unwrap()
 }
 
 /// How a map is saved.
@@ -54,6 +72,10 @@ impl Default for Style {
 }
 
 impl Style {
+    pub fn at_beam(fwhm_arcmin: f64) -> Self {
+        Self { header: Header::new().with_beam(fwhm_arcmin), ..Self::default() }
+    }
+
     pub fn with(keyword: &str, value: &str) -> Self {
         Self { header: Header::new().with(keyword, value, ""), ..Self::default() }
     }

@@ -3,12 +3,11 @@
 use skysieve::clean::{Arrays, Cleaned, Input, Options, clean};
 use skysieve::sky::fits::{Header, MapFile};
 use skysieve::sky::harmonics::{Beam, smooth};
-use skysieve::sky::simulate::{Planes, Settings, Simulator, SkyModel};
 use skysieve::sky::units::cmb_per_rj;
-use skysieve::sky::{Grid, Instrument, Map, Nside, Ordering, Stokes, UNSEEN};
+use skysieve::sky::{Grid, Map, Nside, Ordering, Stokes, UNSEEN};
 use skysieve::{Model, Silent};
 
-use crate::bands::{BANDS, FILES, Style, cleaning, distance, five_bands};
+use crate::bands::{BANDS, FILES, OWN_BEAMS, Style, cleaning, distance, five_bands, simulated};
 use crate::support::{Scratch, data};
 
 #[test]
@@ -162,15 +161,6 @@ fn bands_at_unequal_beams_are_brought_to_the_widest() {
     assert!(apart < 0.1, "{apart} µK");
 }
 
-/// The simulated default sky in T, at the bands' own beams or smoothed to one.
-fn simulated(nside: usize, smooth_arcmin: Option<f64>) -> Vec<Map> {
-    let settings = Settings::new(Nside::new(nside).unwrap(), Planes::Temperature);
-    let (wmap, model) = (Instrument::load("wmap").unwrap(), SkyModel::load("default").unwrap());
-    let simulator = Simulator::new(&wmap, &model, Settings { smooth_arcmin, ..settings }).unwrap();
-    let sky = simulator.sky(1, 0);
-    (0..5).map(|band| sky.observed(band).unwrap()).collect()
-}
-
 /// `wmap-t` on maps in memory, with their beams stated or not.
 fn in_memory(maps: &[Map], beams: Option<[f64; 5]>) -> Cleaned {
     let input = |at: usize| Input {
@@ -180,8 +170,6 @@ fn in_memory(maps: &[Map], beams: Option<[f64; 5]>) -> Cleaned {
     let inputs: Vec<_> = (0..5).map(input).collect();
     clean(&Model::load("wmap-t").unwrap(), &inputs, &Options::default(), &Silent).unwrap()
 }
-
-const OWN_BEAMS: [f64; 5] = [52.8, 39.6, 30.6, 21.0, 13.2];
 
 #[test]
 fn maps_that_state_no_beam_show_whether_they_were_smoothed() {

@@ -5,7 +5,7 @@ use skysieve::sky::harmonics::{Alm, Beam, Spin, Transform, match_beam};
 use skysieve::sky::simulate::{Law, Stream};
 use skysieve::sky::{Grid, Instrument, Map, Nside, Ordering, Stokes, Weight};
 
-use crate::bands::distance;
+use crate::bands::{changed, distance};
 use crate::support::Scratch;
 
 const FILES: [&str; 4] = ["11ghz.fits", "13ghz.fits", "17ghz.fits", "19ghz.fits"];
@@ -184,6 +184,19 @@ fn a_wrong_unit_and_swapped_bands_are_refused() {
         folder(&bands).refuses(cleaning("quijote", &[]), &["swapped"]);
         bands.swap(pair.0, pair.1);
     }
+}
+
+#[test]
+fn a_flipped_u_and_one_map_as_two_bands_are_refused() {
+    let bands = bands(1.0, true);
+    for (odd, name) in FILES.iter().enumerate() {
+        let flip = |at, map: &Map| {
+            changed(map, |stokes, _, v| if (at, stokes) == (odd, Stokes::U) { -v } else { v })
+        };
+        altered(&bands, 1.0, flip).refuses(cleaning("quijote", &[]), &[name, "sign of U"]);
+    }
+    let twice = |at: usize, _: &Map| bands[at.min(2)].clone();
+    altered(&bands, 1.0, twice).refuses(cleaning("quijote", &[]), &["19ghz.fits", "as two bands"]);
 }
 
 #[test]
