@@ -141,6 +141,25 @@ fn arrays_in_memory_give_the_command_s_file() {
 }
 
 #[test]
+#[cfg(unix)]
+fn inputs_are_known_by_absolute_paths_so_that_no_change_of_folder_exposes_them() {
+    use std::path::{Component, PathBuf};
+
+    use skysieve::sky::Observation;
+
+    let scratch = Scratch::with_bands(&five_bands(4), &Style::default());
+    let here = std::env::current_dir().unwrap();
+    let relative = |name| {
+        let (path, upwards) = (scratch.path(name), here.components().map(|_| Component::ParentDir));
+        Input::file(PathBuf::from_iter(upwards.chain(path.components().skip(1))))
+    };
+    let (options, expected) = Default::default();
+    let observation = Observation::open(&[relative("V.fits")], &options, &expected).unwrap();
+    let [(_, path)] = &observation.files()[..] else { panic!("one file was read") };
+    assert!(path.is_absolute() && path.is_file(), "{path:?}");
+}
+
+#[test]
 fn bands_at_unequal_beams_are_brought_to_the_widest() {
     let temperature =
         |mut map: Map| Map::new(map.grid()).with(Stokes::T, map.take(Stokes::T).unwrap());

@@ -8,6 +8,7 @@ mod clean;
 mod demo;
 mod models;
 mod plot;
+mod opening;
 #[cfg(feature = "train")]
 mod quantize;
 mod regions;

@@ -461,6 +461,8 @@ fn the_output_has_the_beam_and_the_grid_that_are_asked_for() {
         (summary["nside"].as_u64(), summary["beam_arcmin"].as_f64()),
         (Some(32), Some(300.0))
     );
+    let threads = ["--smooth", "300", "--nside", "32", "--threads", "5"];
+    assert_eq!(scratch.json(cleaning("wmap-t", &threads)), summary);
     assert!(structure(&scratch.read("out.fits"), &wide) < 2.0);
 
     let finer = maps[4].resample(Nside::new(128).unwrap());
@@ -500,6 +502,16 @@ fn a_band_that_does_not_fit_the_others_is_refused_with_the_cause() {
             scratch.save(FILES[band], &map, &Style::at_beam(60.0));
             scratch.refuses(cleaning("wmap-t", &[]), &[FILES[band], cause]);
         }
+    }
+}
+
+#[test]
+fn bands_with_different_footprints_are_compared_where_they_overlap() {
+    let (mut maps, grid) = (five_bands(32), ring(32));
+    maps[2].blank(&Vec::from_iter((0..grid.pixels()).map(|at| grid.vector(at)[2].abs() < 0.3)));
+    let scratch = Scratch::with_bands(&maps, &Style::at_beam(60.0));
+    for model in ["wmap-t", "wmap-p"] {
+        assert_eq!(scratch.json(cleaning(model, &[]))["missing"], maps[2].missing());
     }
 }
 

@@ -50,12 +50,23 @@ pub fn check(bands: &[ObservedBand], labels: &[&Path], sample: &Sample) -> Resul
     for stokes in Stokes::fields(&Stokes::ALL) {
         let band = |(number, facts): (usize, _)| {
             let facts: &ObservedBand = facts;
-            let values = Some(sample.values(number, stokes)).filter(|values| !values.is_empty())?;
-            let (run_means, level) = (sample.run_means(&values, 1), sample::level(&values));
+            let values = stokes
+                .iter()
+                .all(|s| facts.stokes.contains(s))
+                .then(|| sample.values(number, stokes))?;
+            let (run_means, level) = (Vec::new(), sample::level(&values));
             let (name, label, ghz) = (facts.name.as_str(), labels[number], facts.ghz?);
             Some(Band { number, facts, name, label, ghz, values, run_means, level })
         };
         let mut bands: Vec<_> = bands.iter().enumerate().filter_map(band).collect();
+        // Bands with different footprints are compared where they overlap.
+        let first = bands.first().map_or(0, |band| band.values.len());
+        let is_absent = |at: usize| bands.iter().any(|band| band.values[at].is_nan());
+        let absent: Vec<_> = (0..first).filter(|&at| is_absent(at)).collect();
+        for band in &mut bands {
+            absent.iter().for_each(|&at| band.values[at] = f32::NAN);
+            band.run_means = sample.run_means(&band.values, 1);
+        }
         bands.sort_by(|a, b| a.ghz.total_cmp(&b.ghz));
         let field = Field { spin: stokes[0].spin(), sample, bands };
         if field.bands.len() > 1 {

@@ -11,6 +11,7 @@ use nalgebra::{DMatrix, DVector};
 use super::layer::Layer;
 use super::sample::{Sample, dot, level, median, quantile};
 use super::{Observation, ObservedBand, Split};
+use crate::units::cmb_per_rj;
 use crate::{Frame, Grid, Nside, Result, Stokes};
 
 /// The fit takes the sky at the centres of this grid's pixels.
@@ -23,7 +24,7 @@ const KEPT: f64 = 0.9;
 const NEGLIGIBLE: f64 = 0.35;
 
 impl Observation<'_> {
-    /// The offset of each band's T in µK, relative to the median band. All are zero if they are
+    /// The offset of each band's T in µK, without the level that most bands share. All are zero if they are
     /// within the fit's error, or if fewer than three bands have T.
     pub fn zero_levels(&self) -> Result<Vec<f64>> {
         let mut levels = vec![0.0; self.bands.len()];
@@ -61,12 +62,25 @@ impl Observation<'_> {
             }
         };
         let points = (0..pixels.len()).map(point).filter(|point| !point.excess.sum().is_nan());
-        if let Some(offsets) = fit(&points.collect::<Vec<_>>()) {
-            let mut sorted: Vec<_> = offsets.iter().copied().chain([0.0]).collect();
-            sorted.sort_by(f64::total_cmp);
-            for (band, offset) in bands.into_iter().zip(offsets.iter().chain(&[0.0])) {
-                levels[band] = offset - sorted[sorted.len() / 2];
-            }
+        let Some(Fit { offsets, scatter }) = fit(&points.collect::<Vec<_>>()) else {
+            return Ok(levels);
+        };
+
+        // The fit errs by a little Galactic emission, which a method removes if it has its share of
+        // the reference band too. The level common to all bands is the median of what is left.
+        let index = if ghz(bands[0]) < 70.0 { -2.7 } else { 1.6 };
+        let brightness =
+            |band: usize| libm::pow(ghz(band).max(0.1), index) * cmb_per_rj(ghz(band).max(0.1));
+        let in_reference =
+            1.0 / (brightness(bands[0]) / brightness(bands[values.len()]) - 1.0).max(1.0);
+        let limit = 2.0 * scatter[(0, 0)].sqrt();
+        let error = offsets[0].clamp(-limit, limit);
+        let galaxy = scatter.column(0) / scatter[(0, 0)];
+        let mut left: Vec<_> = (&offsets - galaxy * error).iter().copied().chain([0.0]).collect();
+        left.sort_by(f64::total_cmp);
+        let common = left[left.len() / 2] - error * in_reference;
+        for (band, offset) in bands.into_iter().zip(offsets.iter().chain(&[0.0])) {
+            levels[band] = offset - common;
         }
         Ok(levels)
     }
@@ -95,8 +109,15 @@ struct Point {
     excess: DVector<f64>,
 }
 
-/// The offset of each band from the reference, unless they are negligible or cannot be fitted.
-fn fit(points: &[Point]) -> Option<DVector<f64>> {
+struct Fit {
+    /// Of each band from the reference.
+    offsets: DVector<f64>,
+    /// The covariance of the points about the slab.
+    scatter: DMatrix<f64>,
+}
+
+/// None if the offsets are negligible or cannot be fitted.
+fn fit(points: &[Point]) -> Option<Fit> {
     let bands = points.first()?.excess.len();
     let mut kept: Vec<&Point> = points.iter().collect();
     let (mut offsets, mut scatter) = (DVector::zeros(bands), DMatrix::zeros(bands, bands));
@@ -132,8 +153,8 @@ fn fit(points: &[Point]) -> Option<DVector<f64>> {
     let faintest =
         quantile(points.iter().map(|point| (point.excess[0] - offsets[0]) as f32), 0.02)?;
     offsets += scatter.column(0) / scatter[(0, 0)] * (f64::from(faintest) + 4.0 * noise).min(0.0);
-    let distance = offsets.dot(&scatter.cholesky()?.solve(&offsets)).sqrt();
-    (distance > NEGLIGIBLE).then_some(offsets)
+    let distance = offsets.dot(&scatter.clone().cholesky()?.solve(&offsets)).sqrt();
+    (distance > NEGLIGIBLE).then_some(Fit { offsets, scatter })
 }
 
 /// Brings the years, halves and assemblies of each band to their mean zero level. Added by weights

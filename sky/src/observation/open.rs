@@ -69,8 +69,9 @@ impl<'a> Observation<'a> {
             let all = splits.values().flat_map(|layers| layers[at].stored());
             band.stokes = usable_stokes(all, options, expected, is_alone, &mut notes)?;
         }
+        let mut sample = None;
         if !options.trust_inputs {
-            check_splits(&bands, &splits, grid)?;
+            sample = check_splits(&bands, &splits, grid)?;
             levels::align_parts(&bands, &mut splits, grid)?;
         }
 
@@ -83,7 +84,7 @@ impl<'a> Observation<'a> {
         let (files, instrument) = (files.collect(), roster.instrument.clone());
         let mut observation =
             Self { grid, bands, layers, halves, split, cut: None, instrument, files, notes };
-        beams::settle(&mut observation, stated, expected, options.trust_inputs)?;
+        beams::settle(&mut observation, stated, sample, expected, options.trust_inputs)?;
         Ok(observation)
     }
 }
@@ -230,14 +231,16 @@ fn usable_stokes<'s, 'a: 's>(
     Ok(usable.unwrap_or_default())
 }
 
+/// Checks each split, and returns the whole survey's sample if that was among them.
 fn check_splits(
     bands: &[ObservedBand],
     splits: &BTreeMap<Split, Vec<Layer<'_>>>,
     grid: Grid,
-) -> Result<()> {
+) -> Result<Option<Sample>> {
     if bands.len() == 1 && splits.len() == 1 {
-        return Ok(());
+        return Ok(None);
     }
+    let mut whole = None;
     let mut earlier: Vec<(Sample, Vec<&Path>)> = Vec::new();
     for (split, layers) in splits {
         let sample = Sample::draw(bands, layers, grid)?;
@@ -248,9 +251,11 @@ fn check_splits(
                 checks::splits_differ([other, &sample], [their_labels, &labels])?;
             }
             earlier.push((sample, labels));
+        } else {
+            whole = Some(sample);
         }
     }
-    Ok(())
+    Ok(whole)
 }
 
 /// The split that the maps make up, its layers, and those of its two halves.

@@ -100,9 +100,8 @@ pub fn level(values: &[f32]) -> Option<f64> {
 /// Whether two sets of values are one map, even in another unit or precision.
 pub fn are_same(a: &[f32], b: &[f32]) -> bool {
     let pairs = || a.iter().zip(b).filter(|(a, b)| !(*a + *b).is_nan());
-    let Some(level) = level(a).filter(|_| a.len() == b.len()) else { return false };
-    pairs().next().is_some()
-        && pairs().all(|(a, b)| (a - b).abs() <= 1e-4 * (a.abs() + level as f32))
+    let scale = pairs().take(64).map(|(a, _)| a.abs()).sum::<f32>() / 64.0;
+    scale > 0.0 && pairs().all(|(a, b)| (a - b).abs() <= 1e-4 * (a.abs() + scale))
 }
 
 /// The second moments of two sets of values, about their means, over the pixels that both have.

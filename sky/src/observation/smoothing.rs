@@ -10,6 +10,8 @@ const DEAD_BEAM: f64 = 1e-6;
 const DEAD_FILTER: f64 = 1e-3;
 /// A grid resolves a beam that has fallen this far by ℓ = 3·nside.
 const RESOLVED: f64 = 1e-2;
+/// Pixels so coarse that a filter changes nothing up to ℓ = 2·nside by this much are left alone.
+const SLIGHT: f64 = 0.01;
 /// Sidelobes put a measured beam a little under a wider Gaussian. More gain than this is sharpening.
 const MAX_GAIN: f64 = 1.19;
 
@@ -100,6 +102,10 @@ impl BeamChange {
         let highest = scalar.iter().chain(&tensor).copied().fold(1.0, f64::max);
         if highest > MAX_GAIN {
             return Err(sharpens(from, to));
+        }
+        let mut reliable = scalar.iter().take(2 * own.get() + 1);
+        if lmax == limit && own >= nside && reliable.all(|gain| (gain - 1.0).abs() < SLIGHT) {
+            return Ok(None);
         }
         // The second bound keeps the gain of S within its limit.
         let bound = 0.999 - (highest - 1.0) / (MAX_GAIN - 1.0);

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use ndarray::{Array3, Axis, stack};
 use serde::{Deserialize, Serialize};
 use sky::channels::{Channel, Encoded, Encoder};
-use sky::fits::{MapFile, ReadOptions};
+use sky::observation::{Expected, Input, OpenOptions};
 use sky::patch::{Centre, Cutter, Patch, Sampling};
 use sky::simulate::Stream;
-use sky::{Band, Error, Instrument, Map, Ordering, Stokes, Weight, flat};
+use sky::{Band, Error, Instrument, Map, Observation, Ordering, Stokes, flat};
 
 use super::PatchRecipe;
 
@@ -65,7 +65,7 @@ impl Sky {
             let named = files.bands.iter().find(|(name, _)| name.eq_ignore_ascii_case(&band.name));
             let missing = || Error::invalid(format!("patch.sky: give a map of band {}", band.name));
             let path = resolve(named.ok_or_else(missing)?.1);
-            let (map, beam) = read(&path, band.ghz, Some(band))?;
+            let (map, beam) = read(&path, band.ghz, Some((instrument, band)))?;
             if map.grid() != truth.grid() {
                 return Err(Error::file(&path, "differs from the truth in nside or frame"));
             }
@@ -112,21 +112,23 @@ impl Sky {
     }
 }
 
-/// Q and U in ring order, and the header's beam. A band without weights gets its mean level.
-fn read(path: &Path, ghz: f64, band: Option<&Band>) -> sky::Result<(Map, Option<f64>)> {
-    let options = ReadOptions {
+/// Q and U in ring order, with the weights of its file or of the instrument, and the beam's width.
+/// Without a band of the instrument, it is a component at `ghz`.
+fn read(
+    path: &Path,
+    ghz: f64,
+    band: Option<(&Instrument, &Band)>,
+) -> sky::Result<(Map, Option<f64>)> {
+    let expected = Expected {
         stokes: vec![Stokes::Q, Stokes::U],
-        ghz: Some(ghz),
-        weights: band.is_some(),
-        sigma0: band.and_then(|band| band.sigma0),
-        ..ReadOptions::default()
+        bands: Vec::from_iter(band.map(|(_, band)| band.into())),
+        instrument: band.map(|(instrument, _)| instrument.clone()),
+        smoothed_arcmin: None,
     };
-    let file = MapFile::open(path)?;
-    let mut map = file.planes(&options)?.to_map()?.into_ordering(Ordering::Ring)?;
-    if let Some(band) = band.filter(|_| map.weight(Weight::QQ).is_none()) {
-        let weight = map.nside().pixel_area() / band.noise.polarization_power();
-        let weights = vec![weight as f32; map.grid().pixels()];
-        map = map.with_weight(Weight::QQ, weights.clone())?.with_weight(Weight::UU, weights)?;
-    }
-    Ok((map, file.beam_arcmin()))
+    let name = band.map_or(format!("{ghz}GHz"), |(_, band)| band.name.clone());
+    let input = Input { band: Some(name), ..Input::file(path) };
+    let observation = Observation::open(&[input], &OpenOptions::default(), &expected)?;
+    let observation = observation.in_ordering(Ordering::Ring)?;
+    let map = if band.is_some() { observation.weighted_map(0)? } else { observation.map(0)? };
+    Ok((map, observation.beam_width(0).ok()))
 }

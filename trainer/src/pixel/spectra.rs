@@ -6,7 +6,8 @@ use std::f64::consts::TAU;
 use libm::sincos;
 use ndarray::Array2;
 use rayon::prelude::*;
-use sky::fits::{ReadOptions, read_map};
+use sky::Observation;
+use sky::observation::{Expected, Input, OpenOptions};
 use sky::simulate::Stream;
 use sky::{Band, Error, Instrument, Map, Ordering};
 
@@ -67,15 +68,23 @@ impl Simulator {
         let mut maps = BTreeMap::new();
         for (name, path) in &pixel.noise.maps {
             let index = band_index(&instrument, name, "noise.maps")?;
-            let options = ReadOptions {
+            let band = &instrument.bands[index];
+            let expected = Expected {
                 stokes: pixel.signal.stokes().to_vec(),
-                ghz: Some(instrument.bands[index].ghz),
-                weights: true,
-                sigma0: instrument.bands[index].sigma0,
-                ..ReadOptions::default()
+                bands: vec![band.into()],
+                ..Expected::instrument(&instrument)
             };
-            let map = read_map(recipe.resolve(path), &options)?;
-            maps.insert(index, map.into_ordering(Ordering::Ring)?);
+            // Only the weights are used, so the values may be anything.
+            let options = OpenOptions { keep_zeros: true, ..OpenOptions::default() };
+            let input =
+                Input { band: Some(band.name.clone()), ..Input::file(recipe.resolve(path)) };
+            let observation =
+                Observation::open(&[input], &options, &expected)?.in_ordering(Ordering::Ring)?;
+            let stated = observation.has_weights(0);
+            maps.insert(
+                index,
+                if stated { observation.weighted_map(0)? } else { observation.map(0)? },
+            );
         }
         Self::new(pixel, &instrument, &maps.into_values().collect::<Vec<_>>(), recipe.seed)
     }

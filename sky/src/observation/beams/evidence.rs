@@ -34,9 +34,10 @@ pub enum Evidence {
 }
 
 /// Weighs the instrument's beams against a common one of `supposed` arcminutes. None if the
-/// `bands` are too few.
+/// `bands` are too few. `sample` is the observation's, if one has been drawn.
 pub fn weigh(
     observation: &Observation<'_>,
+    sample: Option<Sample>,
     bands: &[usize],
     supposed: f64,
 ) -> Result<Option<Evidence>> {
@@ -55,8 +56,9 @@ pub fn weigh(
         return Ok(None);
     }
     let chosen = observation.whole().select(&bands, field);
-    let sample = Sample::draw(&chosen.bands, &chosen.layers, chosen.grid)?;
-    let values: Vec<_> = (0..bands.len()).map(|band| sample.values(band, field)).collect();
+    let draw = || Sample::draw(&observation.bands, &observation.layers, observation.grid);
+    let sample = sample.map_or_else(draw, Ok)?;
+    let values: Vec<_> = bands.iter().map(|&band| sample.values(band, field)).collect();
     if values.iter().all(|band| are_same(band, &values[0])) {
         return Ok(Some(Evidence::CommonBeam));
     }
@@ -198,7 +200,7 @@ impl<'a> Spectra<'a> {
         } else if is_measurable && kernel(middle, high, 4.0) > 1.3 * needed {
             Evidence::SmoothedTo(libm::hypot(kernel(middle, high, 0.0), native))
         } else if is_measurable
-            && kernel(middle, high, 0.0) > 0.75 * needed
+            && kernel(middle, high, 0.0) > 0.65 * needed
             && kernel(middle, high, 4.0) > 0.0
         {
             Evidence::SmoothNoise

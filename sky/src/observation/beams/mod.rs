@@ -8,6 +8,7 @@ use self::evidence::Evidence;
 use super::identity::Roster;
 use super::input::split_band;
 use super::matching::{self, Clues};
+use super::sample::Sample;
 use super::{Expected, Input, InputBand, Observation, OpenOptions};
 use crate::fits::StatedBeam;
 use crate::harmonics::{Beam, Spin};
@@ -145,6 +146,7 @@ fn from_options(arguments: &[String], roster: &Roster) -> Result<Vec<Option<Beam
 pub fn settle(
     observation: &mut Observation<'_>,
     Statements(statements): Statements,
+    sample: Option<Sample>,
     expected: &Expected,
     trust: bool,
 ) -> Result<()> {
@@ -166,7 +168,7 @@ pub fn settle(
     // Too few bands show nothing by themselves, and follow the others.
     let usual = statements.iter().find(|s| is_smoothed(s)).and_then(|s| s.map.as_ref()).map(width);
     let usual = usual.or(expected.smoothed_arcmin);
-    let evidence = match evidence::weigh(observation, &open, usual.unwrap_or(DEGREE))? {
+    let evidence = match evidence::weigh(observation, sample, &open, usual.unwrap_or(DEGREE))? {
         None if statements.iter().any(is_smoothed) => Evidence::CommonBeam,
         evidence => evidence.unwrap_or(Evidence::OwnBeams),
     };
