@@ -8,8 +8,9 @@ use serde::Serialize;
 use trainer::graph::{Axes, Graph};
 use trainer::quantize::least_rms;
 
-use crate::clean::{Cleaned, Cleaner, Input, Network, Options};
+use crate::clean::{Cleaned, Cleaner, Input, Options};
 use crate::model::Origin;
+use crate::separate::Runner;
 use crate::{Error, Model, Progress, Result, arrays, quantize};
 
 /// The error above which the command fails, unless it is given another.
@@ -88,7 +89,7 @@ impl FloatNetwork {
     }
 }
 
-impl Network for FloatNetwork {
+impl Runner for FloatNetwork {
     fn run_samples(&self, input: &[f32], output: &mut [f32]) -> Result<()> {
         let (graph, shape) = (&self.0, self.0.input_shape());
         let samples = input.len() / shape.values();

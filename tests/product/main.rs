@@ -7,8 +7,8 @@ mod board;
 mod clean;
 mod demo;
 mod models;
-mod plot;
 mod opening;
+mod plot;
 #[cfg(feature = "train")]
 mod quantize;
 mod regions;

@@ -151,15 +151,6 @@ impl Source<'_> {
         self.path().unwrap_or(Path::new("the mask"))
     }
 
-    /// The sky that it keeps in every Stokes parameter.
-    pub fn read_mask(&self, ordering: Option<Ordering>) -> Result<Mask> {
-        let masks = self.masks(ordering)?;
-        match masks.temperature == masks.polarization {
-            true => Ok(masks.temperature),
-            false => masks.temperature.product(&masks.polarization),
-        }
-    }
-
     /// The masks that it holds. `ordering` serves if it states none.
     pub fn masks(&self, ordering: Option<Ordering>) -> Result<Masks> {
         match self {

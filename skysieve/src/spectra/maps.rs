@@ -240,10 +240,3 @@ fn without_window(beam: &Beam, nside: Nside, lmax: usize) -> Result<Beam> {
         if window > 0.0 { beam.in_field(ell as f64, mode) / window } else { 0.0 }
     })?)
 }
-
-#[expect(dead_code, reason = "the last use of `clean::whole`, and removed with it")]
-fn read_whole(input: &Input<'_>, progress: &dyn Progress) -> Result<(Map, Option<f64>)> {
-    let read = crate::clean::ReadMap::read(input, &Default::default(), progress)?;
-    let crate::clean::BandMap { map, beam_arcmin } = read;
-    Ok((map, beam_arcmin))
-}
