@@ -14,6 +14,7 @@ pub mod npy;
 pub mod output;
 pub mod picture;
 pub mod plot;
+pub mod port;
 mod progress;
 #[cfg(feature = "train")]
 pub mod quantize;

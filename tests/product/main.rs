@@ -9,6 +9,7 @@ mod demo;
 mod models;
 mod opening;
 mod plot;
+mod ports;
 #[cfg(feature = "train")]
 mod quantize;
 mod regions;

@@ -5,9 +5,8 @@ mod files;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use engine::format::Shape;
 use engine::{Digest, Kernel, Samples, Series};
-use ndarray::{Array4, ArrayD, ArrayViewD};
+use ndarray::{ArrayD, ArrayViewD};
 use serde::Serialize;
 
 pub use self::files::run_file;
@@ -209,35 +208,6 @@ pub fn bench_on(model: &Model, board: &Board, input: Input) -> Result<Timing> {
 /// The length along time of a stream's `input`.
 fn steps(model: &Model, input: &[usize]) -> Option<usize> {
     model.time_axes().map(|[time, _]| input[time])
-}
-
-/// Every 16-bit tensor of the reference kernel, as `[sample, row, column, channel]`: the quantized
-/// input, then each layer's output. From where a sample goes out of range its values are zero.
-pub fn layers(model: &Model, input: ArrayViewD<'_, f32>) -> Result<Vec<Array4<i16>>> {
-    let (samples, mut output) = (input.as_standard_layout(), blank_output(model, input.shape())?);
-    let blank = |index| {
-        let Shape { height, width, channels } = model.checked().network().tensor(index);
-        Array4::zeros((input.shape()[0], height.into(), width.into(), channels.into()))
-    };
-    let mut tensors: Vec<_> = (0..=model.checked().network().layers.len()).map(blank).collect();
-    let inputs = samples.as_slice().unwrap_or_default().chunks(model.input().values());
-    let outputs = output.as_slice_mut().unwrap_or_default().chunks_mut(model.output().values());
-    for (sample, (input, output)) in inputs.zip(outputs).enumerate() {
-        model.trace(input, output, &mut |tensor| {
-            let all = tensors[tensor.index].as_slice_mut().unwrap_or_default();
-            if tensor.in_range {
-                let len = tensor.values.len();
-                all[sample * len..][..len].copy_from_slice(tensor.values);
-            }
-        })?;
-    }
-    Ok(tensors)
-}
-
-/// XXH64 of a tensor's values as little-endian bytes, as 16 hexadecimal digits.
-pub fn tensor_digest(tensor: &Array4<i16>) -> String {
-    let bytes: Vec<_> = tensor.iter().flat_map(|value| value.to_le_bytes()).collect();
-    format!("{:016x}", twox_hash::XxHash64::oneshot(0, &bytes))
 }
 
 impl RunSummary {

@@ -23,6 +23,7 @@ mod study;
 mod train;
 #[cfg(feature = "train")]
 mod validate;
+mod vectors;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -79,6 +80,7 @@ commands! {
     Train => train,
     Run => run,
     Bench => bench,
+    Vectors => vectors,
     #[cfg(feature = "train")]
     Quantize => quantize,
     Spectra => spectra,

@@ -8,8 +8,7 @@ use super::Context;
 use super::board::{BoardArgs, WithBoard};
 use super::inputs::ModelArgs;
 use crate::arrays::{self, Input, RunSummary};
-use crate::output::{self, StagedFolder};
-use crate::{Result, npy};
+use crate::{Result, npy, output, port};
 
 /// Run a model on an array
 #[derive(Debug, clap::Args)]
@@ -22,7 +21,7 @@ pub struct Args {
     /// The array to write
     #[arg(short, long, value_name = "Y.npy")]
     output: PathBuf,
-    /// Also write every layer's 16-bit output here and print its digest, to test a port against
+    /// Also write every layer's 16-bit output, the exponents and the weights here, to test a port against
     #[arg(long, value_name = "DIR")]
     layers: Option<PathBuf>,
     #[command(flatten)]
@@ -52,13 +51,12 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let board = board.map(|board| board.summary_with_cycles()).transpose()?;
     let (mut text, mut layers) = (summary.to_string(), Vec::new());
     if let Some(folder) = &args.layers {
-        let (staged, input) = (StagedFolder::new(folder, inputs)?, samples.into_floats());
-        for (index, tensor) in arrays::layers(&model, input.view())?.iter().enumerate() {
-            npy::write(&staged.path(format!("layer-{index:02}.npy")), tensor.view())?;
-            layers.push(arrays::tensor_digest(tensor));
-            text += &format!("layer {index:02} {}\n", layers[index]);
-        }
-        staged.commit()?;
+        let trace = port::trace(&model, samples.into_floats().view())?;
+        trace.write(&model, folder, &inputs.map(PathBuf::as_path))?;
+        layers = trace.digests();
+        text.extend(
+            layers.iter().enumerate().map(|(n, digest)| format!("layer {n:02} {digest}\n")),
+        );
     }
     npy::write(&args.output, array.view())?;
     WithBoard { report: &Report { summary, layers }, board }.print(context, text)
