@@ -147,16 +147,19 @@ pub(crate) fn softmax_term(logit: f32, largest: f32) -> f32 {
     EXP2.iter().fold(0.0, |sum, term| sum * fraction + term) * power_of_two(whole)
 }
 
+/// Visits every `step`th of `values`, in less code than `step_by` makes.
+#[inline(always)]
+pub(crate) fn each<T>(values: &mut [T], step: usize, mut visit: impl FnMut(&mut T)) {
+    let mut index = 0;
+    while let Some(value) = values.get_mut(index) {
+        visit(value);
+        index += step.max(1);
+    }
+}
+
 /// Turns the finite logits of one place, to base 2, into probabilities. They are every `step`th of
 /// `values`, from the first.
 pub fn softmax(values: &mut [f32], step: usize) {
-    fn each(values: &mut [f32], step: usize, mut visit: impl FnMut(&mut f32)) {
-        let mut index = 0;
-        while let Some(value) = values.get_mut(index) {
-            visit(value);
-            index += step.max(1);
-        }
-    }
     let (mut largest, mut sum) = (f32::MIN, 0.0);
     each(values, step, |&mut value| largest = if value > largest { value } else { largest });
     each(values, step, |value| {

@@ -51,7 +51,6 @@ impl Entry<'_> {
     }
 
     /// The least and the largest input of `channel` that its clip lets pass.
-    #[cfg(vector)]
     pub(crate) fn bounds(&self, channel: usize) -> [f32; 2] {
         match self.clip.is_empty() {
             true => [f32::MIN, f32::MAX],

@@ -150,11 +150,11 @@ impl Sample<'_, '_> {
 
     /// Fills one place of a layer's tensor, unless it is withheld.
     fn compute(&self, operands: &Whole, [row, column]: [usize; 2], place: &mut [i16]) -> bool {
-        let (site, entry) = (operands.site, &self.model.network().entry);
+        let site = operands.site;
         let marked = |source, y, x| operands.place(source, y, x)[0] == MARK;
         if operands.marked && marks::reaches(site, [row, column], marked) {
             let value = |x, c| match operands.place(0, 0, x) {
-                [MARK, ..] => wide::entered(entry, c, self.batch.get(self.number, x, c)),
+                [MARK, ..] => wide::known(self.input(x, c), self.scaled(x, c)),
                 values => values[c].into(),
             };
             return self.model.is_stream() && wide::compute(site, column, value, place);

@@ -1,7 +1,7 @@
 //! Every operator but the convolution, and every activation, one row at a time. Rows are
 //! `[column][channel]` with channels made even; the extra channel of an odd tensor may hold anything.
 
-use crate::arithmetic::{MARK, half, leaky_relu, look_up, prelu, saturate, shrink, tanh};
+use crate::arithmetic::{MARK, each, half, leaky_relu, look_up, prelu, saturate, shrink, tanh};
 use crate::format::{Activation, Border, Depthwise, Grid, Numbers, Op, Shape, Window};
 use crate::operators::{ACROSS, DOWN, Site, average, corner_weights};
 
@@ -50,7 +50,8 @@ pub(crate) fn results<'a>(
 #[cfg_attr(not(vector), inline(never))]
 pub(crate) fn activate(activation: Activation, shape: Shape, row: &mut [i16]) -> bool {
     let (low, high) = activation.domain().into_inner();
-    if row.iter().fold(false, |outside, &value| outside | (value < low) | (value > high)) {
+    let outside = |outside, &value: &i16| outside | (value < low) | (value > high);
+    if !activation.saturates() && row.iter().fold(false, outside) {
         return activate_places(activation, shape, row);
     }
     #[inline(always)]
@@ -62,7 +63,11 @@ pub(crate) fn activate(activation: Activation, shape: Shape, row: &mut [i16]) ->
         Activation::LeakyRelu(slope) => map(row, |value| leaky_relu(value, slope)),
         Activation::Tanh => map(row, |value| tanh(value.into())),
         Activation::Clip { low, high } => map(row, |value| value.max(low).min(high)),
-        Activation::Table(table) => map(row, |value| look_up(table.coefficients, value)),
+        Activation::Table(table) => {
+            // A lone channel, as at the end of a flagger, leaves every other value unused.
+            let step = if shape.channels == 1 { 2 } else { 1 };
+            each(row, step, |value| *value = look_up(table.coefficients, *value));
+        }
         Activation::Prelu(slopes) => {
             for place in row.chunks_mut(shape.paired_channels().max(1)) {
                 for (value, &slope) in place.iter_mut().zip(slopes.bytes().as_chunks().0) {

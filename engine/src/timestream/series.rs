@@ -1,7 +1,9 @@
 //! The caller's samples along time, and their way into tensor 0 and out of the last.
 
+use core::hint::cold_path;
+
 use super::wide;
-use crate::arithmetic::{MARK, MISSING, in_range, round, softmax};
+use crate::arithmetic::{MARK, MISSING, each, in_range, round, softmax};
 use crate::format::{Entry, Exit};
 
 /// What a stream takes: floats, or a converter's counts, which give the bits of the same floats.
@@ -96,26 +98,29 @@ pub(super) fn enter(
     if super::quick::enter(entry, (input, first), tensor) {
         return true;
     }
-    let (channels, pitch) = (entry.offset.len(), entry.shape.paired_channels());
-    let (mut clear, mut step) = (true, 0);
-    while let Some(place) = tensor.get_mut(step * pitch..step * pitch + channels) {
-        let (start, mut fits) = ((first + step) * input.step_stride, true);
-        for (channel, slot) in place.iter_mut().enumerate() {
-            let scaled = wide::entered(
-                entry,
-                channel,
-                input.values.at(start + channel * input.channel_stride),
-            );
-            (*slot, fits) = (round(scaled) as i16, fits & in_range(round(scaled)));
-            unrounded
-                .get_mut(step * channels + channel)
-                .into_iter()
-                .for_each(|t| *t = scaled.to_bits());
+    let (channels, pitch, mut clear) = (entry.offset.len(), entry.shape.paired_channels(), true);
+    for channel in 0..channels {
+        let (scaling, [low, high]) = (entry.channel(channel), entry.bounds(channel));
+        let mut from = first * input.step_stride + channel * input.channel_stride;
+        let (mut to, mut kept) = (channel, channel);
+        while let Some(slot) = tensor.get_mut(to) {
+            let mut sample = input.values.at(from);
+            if !(low <= sample && sample <= high) {
+                cold_path();
+                sample = entry.clipped(channel, sample);
+            }
+            let scaled = scaling.apply(sample);
+            *slot = round(scaled) as i16;
+            if let Some(bits) = unrounded.get_mut(kept) {
+                *bits = wide::known(sample, scaled).to_bits();
+            }
+            if !in_range(round(scaled)) {
+                cold_path();
+                tensor.get_mut(to - channel).into_iter().for_each(|first| *first = MARK);
+                clear = false;
+            }
+            (from, to, kept) = (from.wrapping_add(input.step_stride), to + pitch, kept + channels);
         }
-        if let (false, [first, ..]) = (fits, place) {
-            (*first, clear) = (MARK, false);
-        }
-        step += 1;
     }
     clear
 }
@@ -132,24 +137,31 @@ pub(super) fn leave(
         return 0;
     }
     let (channels, stride) = (exit.scale.len(), output.channel_stride.max(1));
-    let (pitch, mut withheld, mut step) = (channels.next_multiple_of(2), 0, 0);
-    while let Some(place @ [mark, ..]) = tensor.get(step * pitch..step * pitch + channels) {
-        let start = (first + step) * output.step_stride;
-        let slots =
-            output.values.get_mut(start..start + (channels - 1) * stride + 1).unwrap_or_default();
-        let mut given = *mark != MARK;
-        for (channel, &value) in place.iter().enumerate() {
-            let restored = exit.scaled(channel, value, 0);
-            slots.get_mut(channel * stride).into_iter().for_each(|slot| *slot = restored);
-            given &= restored.is_finite();
+    let (pitch, mut ordinary) = (channels.next_multiple_of(2), !exit.softmax);
+    let (outputs, step_stride) = (&mut *output.values, output.step_stride);
+    for channel in 0..channels {
+        let (scaling, mut from) = (exit.channel(channel), channel);
+        let mut to = first * step_stride + channel * stride;
+        while let (Some(&value), Some(slot)) = (tensor.get(from), outputs.get_mut(to)) {
+            *slot = scaling.restore(value, 0);
+            if value == MARK || !slot.is_finite() {
+                cold_path();
+                ordinary = false;
+            }
+            (from, to) = (from + pitch, to.wrapping_add(step_stride));
         }
+    }
+    let (mut withheld, mut step) = (0, 0);
+    while !ordinary && let Some(&mark) = tensor.get(step * pitch) {
+        let start = (first + step) * step_stride;
+        let place = outputs.get_mut(start..start + (channels - 1) * stride + 1).unwrap_or_default();
+        let mut given = mark != MARK;
+        each(place, stride, |output| given &= output.is_finite());
         if !given {
-            (0..channels).for_each(|c| {
-                slots.get_mut(c * stride).into_iter().for_each(|slot| *slot = MISSING)
-            });
+            each(place, stride, |output| *output = MISSING);
             withheld += 1;
         } else if exit.softmax {
-            softmax(slots, stride);
+            softmax(place, stride);
         }
         step += 1;
     }

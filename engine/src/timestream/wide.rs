@@ -2,16 +2,15 @@
 //! window holds a value out of range, it sums in floats.
 
 use crate::arithmetic::{MISSING, UNSEEN, power_of_two, round};
-use crate::format::{Activation, Entry, Layer, Op};
+use crate::format::{Activation, Layer, Op};
 use crate::operators::Site;
 
 /// The most steps by which the rounding of its weights may leave a value uncertain.
 const TOLERANCE: u16 = 512;
 
-/// The entry value `t` of one `input`, which is not finite if the input is missing.
+/// The entry value `t` that a wide layer reads for an `input`: not finite if that is missing.
 #[inline(always)]
-pub(crate) fn entered(entry: &Entry, channel: usize, input: f32) -> f32 {
-    let scaled = entry.channel(channel).apply(entry.clipped(channel, input));
+pub(crate) fn known(input: f32, scaled: f32) -> f32 {
     if input == UNSEEN { MISSING } else { scaled }
 }
 
