@@ -50,7 +50,7 @@ pub use digest::Digest;
 pub use error::{Fault, LoadError, RunError};
 pub use kernel::Kernel;
 pub use model::{Model, ModelSlot};
-pub use portable::{Fed, Stream};
+pub use portable::{Cost, Fed, Stream};
 pub use reference::Tensor;
 pub use run::Engine;
 pub use timestream::{Flow, Samples, Series, Timestream};

@@ -9,7 +9,9 @@ use super::floats::{Input, Output};
 use super::rings::{Rings, open};
 use super::{Fed, LANES, Pair, Quad, tile};
 use crate::Model;
-use crate::arithmetic::{MISSING, exponent, half, in_range, magnitude, rescale, shrink, softmax};
+use crate::arithmetic::{
+    MISSING, exponent, half, in_range, magnitude, prelu, rescale, shrink, softmax,
+};
 use crate::format::{Activation, Conv, Entry, Layer, Network, Op};
 use crate::overflow::Run;
 
@@ -17,6 +19,8 @@ use crate::overflow::Run;
 const MAX_GROUPS: usize = 32;
 /// A pixel's mark holds its exponent, and this bit once it is out of range.
 const BAD: u32 = 1 << 31;
+/// A slope of one, which leaves negative values as they are.
+const LINEAR: i32 = 1 << 15;
 
 /// The quads that a block needs once: one group's channels before they are rounded.
 fn fixed_quads(model: &Model) -> usize {
@@ -190,7 +194,7 @@ impl Block<'_> {
             let channel = Channel { quads, pairs, index };
             match layer.activation {
                 Activation::Tanh => tile::tanh(self.sums, shift, channel),
-                Activation::Linear => self.rectify(1 << 15, shift, channel),
+                Activation::Linear => self.rectify(LINEAR, shift, channel),
                 Activation::LeakyRelu(slope) => self.rectify(slope.into(), shift, channel),
                 Activation::Prelu(slopes) => self.rectify(slopes.at(index).into(), shift, channel),
                 other @ (Activation::Clip { .. } | Activation::Table(_)) => {
@@ -282,19 +286,26 @@ impl Block<'_> {
 
     /// Stores the shifted sums, the negative ones times `slope·2⁻¹⁵`.
     #[inline(never)]
-    fn rectify(&mut self, slope: i32, shift: u8, mut channel: Channel) {
-        for (group, (sums, marks)) in self.sums.iter().zip(&mut *self.marks).enumerate() {
-            let Some(values) = channel.group(group) else { return };
+    fn rectify(&mut self, slope: i32, shift: u8, channel: Channel) {
+        let (all, step): (&mut [i16], _) =
+            (cast_slice_mut(channel.quads), channel.pairs * 2 * LANES);
+        let mut rest =
+            all.get_mut(channel.index / 2 * 2 * LANES + channel.index % 2..).unwrap_or_default();
+        for (sums, marks) in self.sums.iter().zip(&mut *self.marks) {
+            let Some(values) = rest.first_chunk_mut::<{ 2 * LANES - 1 }>() else { return };
+            let mut results = *sums;
             each_lane!(|lane| {
-                let result = sums[lane].wrapping_shr(shift.into());
-                if in_range(result) {
-                    let sloped = (result * slope + half(15)) >> 15;
-                    values[2 * lane] = if result < 0 { sloped } else { result } as i16;
-                } else {
-                    cold_path();
-                    marks[lane] |= BAD;
-                }
+                results[lane] = results[lane].wrapping_shr(shift.into());
+                values[2 * lane] = results[lane] as i16;
             });
+            let [a, b, c, d] = results;
+            if !(in_range(a) && in_range(b) && in_range(c) && in_range(d)) {
+                mark_out_of_range(sums, shift, marks);
+            }
+            if slope != LINEAR {
+                each_lane!(|lane| values[2 * lane] = prelu(values[2 * lane], slope as i16));
+            }
+            rest = rest.get_mut(step..).unwrap_or_default();
         }
     }
 
@@ -336,5 +347,13 @@ impl Block<'_> {
                 }
             }
         }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn mark_out_of_range(sums: &[i32; LANES], shift: u8, marks: &mut [u32; LANES]) {
+    for (sum, mark) in sums.iter().zip(marks) {
+        *mark |= if in_range(sum.wrapping_shr(shift.into())) { 0 } else { BAD };
     }
 }

@@ -16,9 +16,11 @@ macro_rules! each_lane {
 
 mod block;
 mod conv;
+mod cost;
 #[cfg(dsp)]
 mod dsp;
 mod floats;
+mod gather;
 mod patch;
 #[cfg(not(all(dsp, target_abi = "eabihf")))]
 #[cfg_attr(dsp, allow(dead_code, reason = "a core without floating point takes only its ends"))]
@@ -27,6 +29,7 @@ mod rings;
 mod row;
 mod stream;
 
+pub use cost::Cost;
 #[cfg(dsp)]
 use dsp as tile;
 #[cfg(not(dsp))]
@@ -36,6 +39,9 @@ pub use stream::{Fed, Stream};
 
 /// The pixels that a tile works on at once, so that each weight read serves all of them.
 const LANES: usize = 4;
+
+/// The most pairs in a dense layer for which the DSP kernel has an unrolled loop.
+const DSP_SHORT: usize = 8;
 
 /// Two neighbouring channels, as `[i16; 2]`.
 type Pair = u32;

@@ -7,7 +7,7 @@ use bytemuck::{cast_slice, cast_slice_mut, try_cast_slice};
 use super::floats::{Input, Output};
 use super::rings::{Rings, open};
 use super::row::Row;
-use super::{Fed, Pair};
+use super::{Fed, Pair, tile};
 use crate::arithmetic::{MARK, MAX_EXPONENT, MISSING, in_range, magnitude, need, softmax};
 use crate::format::{Entry, Version};
 use crate::passes::{Pass, Survey};
@@ -160,7 +160,12 @@ impl Patches<'_> {
             if surveys {
                 survey_each(&mut self.passes.all, entry, input, channel);
             }
-            self.progress.marked |= !enter_channel(entry, input, channel, pass.exponent, places);
+            if !(entry.clip.is_empty()
+                && tile::enter_channel(entry, input, channel, pass.exponent, places))
+            {
+                self.progress.marked |=
+                    !enter_channel(entry, input, channel, pass.exponent, places);
+            }
         }
         self.progress.entered += input.pixels;
         input.pixels
@@ -204,7 +209,7 @@ impl Patches<'_> {
             }
             if *lead == MARK
                 || !pass.resolves(place)
-                || !exit.restore_place(place, pass.exponent, slots, step)
+                || !tile::restore(exit, place, pass.exponent, slots, step)
             {
                 cold_path();
                 (0..channels).for_each(|channel| output.set(pixel, channel, MISSING));
@@ -215,21 +220,6 @@ impl Patches<'_> {
         }
         self.progress.pending -= output.pixels;
         output.pixels
-    }
-}
-
-impl crate::format::Exit<'_> {
-    /// Writes a `place` to every `step`th of `slots`, and says whether its outputs are finite.
-    #[inline(never)]
-    fn restore_place(&self, place: &[i16], exponent: u32, slots: &mut [f32], step: usize) -> bool {
-        let (mut at, mut probe) = (0, 0.0);
-        for (channel, &value) in place.iter().enumerate() {
-            let Some(slot) = slots.get_mut(at) else { break };
-            *slot = self.scaled(channel, value, exponent);
-            // Zero times a float is zero, unless the float is not finite.
-            (at, probe) = (at + step, probe * *slot);
-        }
-        probe == 0.0
     }
 }
 

@@ -5,9 +5,10 @@ use bytemuck::cast;
 use super::block::Channel;
 use super::conv::Filters;
 use super::floats::{Input, Output};
+use super::gather::Interleaving;
 use super::{LANES, Pair, Quad, WeightPair};
 use crate::arithmetic;
-use crate::format::{Activation, Entry, Exit};
+use crate::format::{Activation, Entry, Exit, Numbers, Shape};
 use crate::overflow::Run;
 
 /// The most pairs that [`short_sums`] takes.
@@ -26,12 +27,14 @@ fn dot(mut sums: [i32; LANES], quads: &[Quad], weights: &[WeightPair]) -> [i32; 
     sums
 }
 
-/// Fills the first lane of `quads` from `pairs`, and each other from `step` further on.
-pub(super) fn interleave(quads: &mut [Quad], pairs: &[Pair], step: usize) {
-    for lane in 0..LANES {
-        let pairs = pairs.get(lane * step..).unwrap_or_default();
-        quads.iter_mut().zip(pairs).for_each(|(quad, &pair)| quad[lane] = pair);
+/// Copies as `copy` says. `None` if a slice is too short.
+pub(super) fn interleave(copy: Interleaving, row: &[Pair], quads: &mut [Quad]) -> Option<()> {
+    for lane in 0..copy.groups * LANES {
+        let quads = quads.get_mut(lane / LANES * copy.quads..)?.get_mut(..copy.pairs)?;
+        let pairs = row.get(lane * copy.lane_step..)?;
+        quads.iter_mut().zip(pairs).for_each(|(quad, &pair)| quad[lane % LANES] = pair);
     }
+    Some(())
 }
 
 /// Adds to each lane's sum the products of its pairs with the first of `weights`.
@@ -60,10 +63,44 @@ pub(super) fn fuses(_: Activation) -> bool {
     false
 }
 
-/// Writes the results of all `filters` on four gathered windows, saturated or with an activation that
-/// it [`fuses`], if there is a quick way to, and says whether it did. Here there is none.
-pub(super) fn weigh(_: &Filters, _: Option<Activation>, _: &[Quad], _: &mut [i16]) -> bool {
+/// Writes the results of all `filters` on gathered windows, saturated or with an activation that it
+/// [`fuses`], if there is a quick way to, and says whether it did. Here there is none. The windows
+/// come with their groups, and the quads in each.
+pub(super) fn weigh(
+    _: &Filters,
+    _: Option<Activation>,
+    _: (&[Quad], usize, usize),
+    _: &mut [i16],
+) -> bool {
     false
+}
+
+/// Writes a row of an `Add`'s saturated results, if there is a quick way to, and says whether they are
+/// surely in range. Here there is none.
+pub(super) fn add(
+    _: Shape,
+    _: Numbers<i16>,
+    _shift: u8,
+    _: [&[i16]; 2],
+    _: &mut [i16],
+) -> Option<bool> {
+    None
+}
+
+/// Writes a `place` of the last tensor to every `step`th of `slots`, and says whether its outputs are
+/// finite.
+#[inline(never)]
+pub(super) fn restore(
+    exit: &Exit,
+    place: &[i16],
+    exponent: u32,
+    slots: &mut [f32],
+    step: usize,
+) -> bool {
+    place.iter().enumerate().all(|(channel, &value)| {
+        let output = exit.scaled(channel, value, exponent);
+        slots.get_mut(channel * step).map(|slot| *slot = output).is_some() && output.is_finite()
+    })
 }
 
 /// Sets each group's sums to `start` plus its products with `weights`, which must fit in 32 bits.
@@ -94,7 +131,19 @@ pub(super) fn enter(_: &Entry, _: Input, _: &mut [Quad]) -> usize {
     0
 }
 
-/// Likewise for one channel of an exit that has neither exponent nor bypass.
+/// Fills one `channel` of some `places` of a patch's tensor 0, if there is a quick way to and every
+/// value is in range, and says whether it did. Here there is none.
+pub(super) fn enter_channel(
+    _: &Entry,
+    _: Input,
+    _channel: usize,
+    _exponent: u32,
+    _places: &mut [i16],
+) -> bool {
+    false
+}
+
+/// Like [`enter`], for one channel of an exit that has neither exponent nor bypass.
 pub(super) fn leave(_: &Exit, _: &mut Channel, _: &mut Output) -> usize {
     0
 }

@@ -9,7 +9,7 @@ use crate::Model;
 use crate::format::{MAX_LAYERS, Network};
 use crate::operators::DOWN;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 struct Ring {
     /// Where it starts, in pairs.
     start: u32,
@@ -36,36 +36,46 @@ pub(super) struct Rings {
 }
 
 impl Rings {
-    pub fn new(model: &Model) -> Self {
-        let (network, rings) = (model.network(), [Ring::default(); MAX_LAYERS + 1]);
-        let last = network.layers.len();
-        let mut plan = Self { rings, last, wanted: last, words: 0 };
-        for (tensor, ring) in plan.rings.iter_mut().enumerate().take(last + 1) {
+    /// Rings for no model.
+    pub const NONE: Self = {
+        let ring = Ring { start: 0, row: 0, rows: 0, height: 0, made: 0, waiting: 0 };
+        Self { rings: [ring; MAX_LAYERS + 1], last: 0, wanted: 0, words: 0 }
+    };
+
+    /// Turns [`NONE`](Self::NONE) into the rings of `model`.
+    pub fn plan(&mut self, model: &Model) {
+        let (network, last) = (model.network(), model.network().layers.len());
+        (self.last, self.wanted) = (last, last);
+        for (tensor, ring) in self.rings.iter_mut().enumerate().take(last + 1) {
             let shape = network.tensor(tensor);
             ring.row = (usize::from(shape.width) * shape.paired_channels() / 2) as u32;
             (ring.rows, ring.height) = (1, shape.height);
         }
-        while let Some(tensor) = plan.next(network) {
-            let row = plan.made(tensor);
+        while let Some(tensor) = self.next(network) {
+            let row = self.made(tensor);
             for (source, read) in (0..).map_while(|number| rows_read(network, tensor, row, number))
             {
-                if let Some(ring) = plan.rings.get_mut(source).filter(|_| !read.is_empty()) {
+                if let Some(ring) = self.rings.get_mut(source).filter(|_| !read.is_empty()) {
                     ring.rows = ring.rows.max(ring.made - read.start as u16);
                 }
             }
-            plan.advance(tensor);
+            self.advance(tensor);
         }
-        for ring in plan.rings.iter_mut().take(last + 1) {
-            ring.start = plan.words as u32;
-            plan.words += ring.row as usize * usize::from(ring.rows);
+        for ring in self.rings.iter_mut().take(last + 1) {
+            ring.start = self.words as u32;
+            self.words += ring.row as usize * usize::from(ring.rows);
         }
-        plan.rewind();
-        plan
+        self.rewind();
     }
 
     /// The pairs in all rings.
     pub fn words(&self) -> usize {
         self.words
+    }
+
+    /// The pairs in the ring of `tensor`.
+    pub fn words_of(&self, tensor: usize) -> usize {
+        self.ring(tensor).row as usize * usize::from(self.ring(tensor).rows)
     }
 
     /// Makes ready for a new patch.

@@ -1,6 +1,6 @@
 //! One row of any layer: a row of a patch, or the next steps of a stream.
 
-use super::{Pair, Quad, conv};
+use super::{Pair, Quad, conv, gather, tile};
 use crate::format::{Activation, Op, Shape};
 use crate::operators::Site;
 use crate::overflow::Run;
@@ -32,9 +32,16 @@ impl Row<'_, '_> {
         if let Op::Conv(each) = &layer.op {
             return conv::fill(self, each, activation, gathered, output) == Some(true);
         }
-        rows::results(self.site, self.row, self.exponent, self.source, output);
-        let unchanged =
-            |each: &Activation| matches!(each, Activation::Linear) && layer.op.traits().keeps_peak;
+        let in_range = if let Op::Add { weights, shift } = layer.op
+            && let sources = [(self.source)(0, self.row), (self.source)(1, self.row)]
+            && let Some(in_range) = tile::add(layer.shape, weights, shift, sources, output)
+        {
+            in_range
+        } else {
+            rows::results(self.site, self.row, self.exponent, self.source, output);
+            layer.op.traits().keeps_peak
+        };
+        let unchanged = |each: &Activation| matches!(each, Activation::Linear) && in_range;
         activation
             .filter(|each| !unchanged(each))
             .is_none_or(|each| activate(each, layer.shape, output))
@@ -64,8 +71,13 @@ impl Pieces {
 }
 
 impl Steps for Pieces {
-    fn scratch_bytes(&self, model: &Model, _: usize) -> usize {
-        padded::<Pair>(conv::gather_words(model.network()), align_of::<Pair>())
+    fn scratch_bytes(&self, model: &Model, steps: usize) -> usize {
+        // Gathering many groups at once spreads the cost of setting up.
+        let groups = (steps / 16).clamp(1, 16);
+        padded::<Pair>(
+            gather::words(model.network()).saturating_mul(groups).min(usize::MAX / 8),
+            align_of::<Pair>(),
+        )
     }
 
     fn fused(&self, piece: &Piece, scratch: &mut [u8], output: &mut [i16]) -> bool {

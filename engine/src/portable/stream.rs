@@ -3,7 +3,7 @@
 use super::floats::{Floats, Input, Output};
 use super::patch::Patches;
 use super::rings::Rings;
-use super::{Pair, block, conv};
+use super::{Pair, block, gather};
 use crate::arithmetic::MISSING;
 use crate::batch::Batch;
 use crate::format::{Layout, Version};
@@ -47,15 +47,20 @@ enum Work<'a> {
 }
 
 impl<'a> Work<'a> {
-    /// Plans for rounds of `block` steps, without memory yet.
+    /// Work without a plan or memory. Both are given in place, since a move would copy the rings.
+    #[inline(always)]
+    fn blank(model: &'a Model<'a>) -> Self {
+        let (passes, progress) = Default::default();
+        Self::Places(Patches { model, rings: Rings::NONE, arena: &mut [], passes, progress })
+    }
+
+    /// Plans the rings, or for a stream model rounds of `block` steps.
     #[inline(never)]
-    fn plan(model: &'a Model<'a>, block: usize) -> Self {
-        match Timestream::portable(model, block) {
-            Ok(plan) => Self::Steps(plan, &mut []),
-            Err(_) => {
-                let (rings, (passes, progress)) = (Rings::new(model), Default::default());
-                Self::Places(Patches { model, rings, arena: &mut [], passes, progress })
-            }
+    fn plan(&mut self, model: &'a Model<'a>, block: usize) {
+        if let Ok(plan) = Timestream::portable(model, block) {
+            *self = Self::Steps(plan, &mut []);
+        } else if let Self::Places(patches) = self {
+            patches.rings.plan(model);
         }
     }
 
@@ -70,9 +75,7 @@ impl<'a> Work<'a> {
             Self::Places(each) if model.is_per_pixel() => {
                 (1, pairs(block::words(model, &each.rings)))
             }
-            Self::Places(each) => {
-                (1, pairs(each.rings.words() + conv::gather_words(model.network())))
-            }
+            Self::Places(each) => (1, pairs(each.rings.words() + gather::words(model.network()))),
         };
         let spare =
             usize::from(model.input().channels) + outputs * usize::from(model.output().channels);
@@ -85,16 +88,19 @@ impl<'a> Stream<'a> {
     /// The least arena for `model`, the same on every processor. A per-pixel model runs faster in
     /// up to 32 times as much, and a stream model in up to 16 times.
     pub fn arena_bytes(model: &Model) -> usize {
-        Work::plan(model, BLOCKS[0]).needs(model).1
+        let mut work = Work::blank(model);
+        work.plan(model, BLOCKS[0]);
+        work.needs(model).1
     }
 
     /// Plans the `arena`, which may lie at any alignment and hold anything.
     pub fn new(model: &'a Model<'a>, arena: &'a mut [u8]) -> Result<Self, RunError> {
         let mut block = BLOCKS[usize::from(model.is_stream())];
-        let (mut work, spare) = loop {
-            let work = Work::plan(model, block);
+        let mut work = Work::blank(model);
+        let spare = loop {
+            work.plan(model, block);
             match work.needs(model) {
-                (spare, needed) if needed <= arena.len() => break (work, spare),
+                (spare, needed) if needed <= arena.len() => break spare,
                 (_, needed) if block == BLOCKS[0] => return Err(RunError::Arena { needed }),
                 _ => block /= 2,
             }

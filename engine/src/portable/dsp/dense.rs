@@ -7,7 +7,7 @@ use crate::portable::block::Channel;
 use crate::portable::{LANES, Quad, WeightPair};
 
 /// The most pairs that [`short_sums`] takes.
-pub(in crate::portable) const SHORT: usize = 8;
+pub(in crate::portable) const SHORT: usize = crate::portable::DSP_SHORT;
 
 /// `asm!` with every general register but r6 and r7 clobbered, and these in r0, r1 and so on.
 macro_rules! all_registers {

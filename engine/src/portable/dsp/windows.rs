@@ -3,35 +3,56 @@
 use core::arch::asm;
 use core::mem::offset_of;
 
-use crate::arithmetic::{LIMIT, half};
+use super::{Q, TRIPWIRE};
+use crate::arithmetic::{half, shrink};
 use crate::format::Activation;
 use crate::overflow::Run;
 use crate::portable::conv::Filters;
+use crate::portable::gather::Interleaving;
 use crate::portable::{LANES, Pair, Quad, WeightPair};
 
 #[inline(always)]
-pub(in crate::portable) fn interleave(quads: &mut [Quad], pairs: &[Pair], step: usize) {
-    if quads.is_empty() || step.saturating_mul(LANES - 1).saturating_add(quads.len()) > pairs.len()
+pub(in crate::portable) fn interleave(
+    copy: Interleaving,
+    row: &[Pair],
+    quads: &mut [Quad],
+) -> Option<()> {
+    let Interleaving { pairs, lane_step, groups, .. } = copy;
+    let last = groups.checked_sub(1).filter(|_| pairs > 0)?;
+    if (groups * LANES - 1) * lane_step + pairs > row.len()
+        || last * copy.quads + pairs > quads.len()
     {
-        return;
+        return None;
     }
-    // SAFETY: it writes `quads`, and reads as many pairs for each lane, which has been checked.
+    // SAFETY: the last lane of the last group has been checked on both sides. It restores r6, r7 and
+    // the stack pointer.
     unsafe {
         asm!(
+            "push {{r6, r7}}",
+            "add r7, r2, r2, lsl #1",
             "2:",
-            "ldr r9, [{from}, {step}, lsl #2]",
-            "ldr r10, [{from}, {step}, lsl #3]",
-            "ldr r11, [{from}, {three_steps}, lsl #2]",
-            "ldr r8, [{from}], #4",
-            "stm {to}!, {{r8-r11}}",
-            "subs {count}, #1",
+            "mov r6, r3",
+            "3:",
+            "ldr r9, [r0, r2]",
+            "ldr r10, [r0, r2, lsl #1]",
+            "ldr r11, [r0, r7]",
+            "ldr r8, [r0], #4",
+            "stm r1!, {{r8-r11}}",
+            "subs r6, #1",
+            "bne 3b",
+            "add r0, r5",
+            "add r1, r12",
+            "subs r4, #1",
             "bne 2b",
-            from = inout(reg) pairs.as_ptr() => _, to = inout(reg) quads.as_mut_ptr() => _,
-            count = inout(reg) quads.len() => _, step = in(reg) step, three_steps = in(reg) 3 * step,
+            "pop {{r6, r7}}",
+            inout("r0") row.as_ptr() => _, inout("r1") quads.as_mut_ptr() => _,
+            in("r2") lane_step * size_of::<Pair>(), in("r3") pairs, inout("r4") groups => _,
+            in("r5") (LANES * lane_step).wrapping_sub(pairs).wrapping_mul(size_of::<Pair>()),
+            in("r12") copy.quads.wrapping_sub(pairs).wrapping_mul(size_of::<Quad>()),
             out("r8") _, out("r9") _, out("r10") _, out("r11") _,
-            options(nostack),
         );
     }
+    Some(())
 }
 
 /// `smlald` sums in 64 bits at the price of `smlad`, so the safe run does not matter.
@@ -45,7 +66,7 @@ pub(in crate::portable) fn accumulate(
     weights: &[WeightPair],
     _: Run,
 ) {
-    const STEPS: usize = 6;
+    const STEPS: usize = 4;
     const STEP_BYTES: usize = 19 * 4;
     let pairs = quads.len().min(weights.len());
     let skip = (STEPS - pairs / 3 % STEPS) * STEP_BYTES;
@@ -112,125 +133,128 @@ pub(in crate::portable) fn fuses(activation: Activation) -> bool {
     matches!(activation, Activation::Linear | Activation::LeakyRelu(_))
 }
 
-/// What [`weigh_pairs`] reads, in the order in which it loads it. Distances are in bytes.
+/// What [`weigh_pair`] reads, in the order in which it loads it. Distances are in bytes.
 #[repr(C)]
 struct Tile {
-    quads: *const Quad,
-    /// From the first filter of a pair to the second, and likewise for their biases.
-    to_second: usize,
-    biases: *const [u8; 4],
-    to_second_bias: usize,
-    exponent: u32,
-    half: i32,
+    /// Of the two filters.
+    weights: [*const WeightPair; 2],
+    /// The end of the group in hand.
+    end: *const Quad,
+    /// The two biases, with the rounding half.
+    starts: [i32; 2],
     /// How far into the unrolled loop to start, so that its steps come out even.
     skip: usize,
 
     shift: u32,
-    /// From past the last weight that a filter uses to the first that the next one uses.
-    to_next: usize,
+    group_bytes: usize,
 
     slots: *mut i16,
-    pairs_of_filters: usize,
+    groups: usize,
     lane_step: usize,
     /// A leaky ReLU's slope, [`LINEAR`] or [`SATURATE`].
     slope: i32,
-    /// Adding `x² + y²` to this overflows if `x` or `y` is out of range.
     tripwire: i32,
 }
 
 const LINEAR: i32 = -1;
 const SATURATE: i32 = -2;
-/// The pairs in one turn of the unrolled loop, and the bytes of code for each.
+/// The pairs in one turn of the unrolled loop. Every sixth takes 14 instructions, and the others 13.
 const STEPS: usize = 12;
-const STEP_BYTES: usize = 14 * 4;
 
 /// Sums in 32 bits, which leaves registers for two filters on four lanes. That is exact unless a sum
 /// overflows, which sets the sticky Q flag, as does a result out of range. The caller then takes its
 /// slower way.
-#[inline(always)]
+#[inline(never)]
 pub(in crate::portable) fn weigh(
     filters: &Filters,
     activation: Option<Activation>,
-    quads: &[Quad],
+    (quads, groups, pairs): (&[Quad], usize, usize),
     slots: &mut [i16],
 ) -> bool {
-    let (count, length, pairs) = (filters.biases.len(), filters.length, quads.len());
-    let last_slot = (LANES - 1) * filters.lane_step + count.next_multiple_of(2);
+    let Filters { weights, length, biases, exponent, shift, lane_step } = *filters;
+    let count = biases.len();
     if count == 0
+        || groups == 0
         || pairs == 0
-        || (count - 1) * length + pairs > filters.weights.len()
-        || last_slot > slots.len()
+        || groups * pairs > quads.len()
+        || (count - 1) * length + pairs > weights.len()
+        || (groups * LANES - 1) * lane_step + count.next_multiple_of(2) > slots.len()
     {
         return false;
     }
+    let skipped = STEPS - 1 - (pairs - 1) % STEPS;
     let mut tile = Tile {
-        quads: quads.as_ptr(),
-        to_second: length * size_of::<WeightPair>(),
-        biases: filters.biases.as_ptr(),
-        to_second_bias: size_of::<i32>(),
-        exponent: filters.exponent,
-        half: half(filters.shift),
-        skip: (STEPS - 1 - (pairs - 1) % STEPS) * STEP_BYTES,
-        shift: filters.shift.into(),
-        to_next: length.wrapping_sub(pairs).wrapping_mul(size_of::<WeightPair>()),
+        weights: [weights.as_ptr(); 2],
+        end: quads.as_ptr(),
+        starts: [0; 2],
+        skip: (13 * skipped + skipped / 6) * 4,
+        shift: shift.into(),
+        group_bytes: pairs * size_of::<Quad>(),
         slots: slots.as_mut_ptr(),
-        pairs_of_filters: count / 2,
-        lane_step: filters.lane_step * size_of::<i16>(),
+        groups,
+        lane_step: lane_step * size_of::<i16>(),
         slope: match activation {
             None => SATURATE,
             Some(Activation::LeakyRelu(slope)) => slope.into(),
             Some(_) => LINEAR,
         },
-        tripwire: i32::MAX - LIMIT * LIMIT,
+        tripwire: TRIPWIRE,
     };
-    let (weights, end) = (filters.weights.as_ptr(), quads.as_ptr_range().end);
-    // SAFETY: the weights, biases and slots of `count` filters have been checked. An odd last filter
-    // is paired with itself, and its second result goes to the extra channel.
-    unsafe {
-        if count > 1 && !weigh_pairs(&mut tile, weights, end) {
-            return false;
+    let mut first = 0;
+    while let Some(&bias) = biases.get(first) {
+        // An odd last filter is paired with itself, and its second result goes to the extra channel.
+        let (second, other) =
+            biases.get(first + 1).map_or((first, bias), |&other| (first + 1, other));
+        let start = |bias| shrink(i32::from_le_bytes(bias), exponent).checked_add(half(shift));
+        let (Some(one), Some(two)) = (start(bias), start(other)) else { return false };
+        // SAFETY: the quads of `groups`, and the weights and slots of `count` filters, have been checked.
+        unsafe {
+            tile.weights =
+                [weights.as_ptr().add(first * length), weights.as_ptr().add(second * length)];
+            (tile.end, tile.starts) = (quads.as_ptr().add(pairs), [one, two]);
+            (tile.slots, tile.groups) = (slots.as_mut_ptr().add(first), groups);
+            if !weigh_pair(&mut tile, quads.as_ptr()) {
+                return false;
+            }
         }
-        count % 2 == 0 || {
-            (tile.to_second, tile.to_second_bias, tile.pairs_of_filters) = (0, 0, 1);
-            weigh_pairs(&mut tile, weights.add((count - 1) * length), end)
-        }
+        first += 2;
     }
+    true
 }
 
-/// Says whether nothing overflowed. It leaves the tile's biases and slots at those of the next filter.
+/// Runs two filters over every group from `quads` on, and says whether nothing overflowed.
 ///
 /// # Safety
-/// The tile has at least one pair of filters, whose first `weights`, biases and slots exist, and at
-/// least one quad before `end`.
-#[inline(never)]
-unsafe fn weigh_pairs(tile: &mut Tile, weights: *const WeightPair, end: *const Quad) -> bool {
-    const Q: u32 = 1 << 27;
+/// The tile has at least one group of at least one quad, and their weights and slots exist.
+#[inline(always)]
+unsafe fn weigh_pair(tile: &mut Tile, quads: *const Quad) -> bool {
     let flags: u32;
     // SAFETY: it stays within what the caller promises. The jump lands between steps, whose
     // instructions all have four bytes. r6, r7 and the stack pointer are restored.
     unsafe {
         asm!(
-            "push {{r0, r2, r6, r7}}",
-            "movs r3, #0",
-            "msr apsr_nzcvq, r3",
+            "push {{r2, r3, r6, r7}}",
+            "movs r1, #0",
+            "msr apsr_nzcvq, r1",
             // The sums of the first filter are r4 to r7, and those of the second r8 to r11.
             "2:",
-            "ldr r3, [sp]",
-            "ldm r3, {{r0, r2, r5, r6, r7, r9, r12}}",
-            "add r2, r1",
-            "ldr r8, [r5, r6]",
-            "ldr r4, [r5], #8",
-            "str r5, [r3, #{biases}]",
-            "asrs r4, r7",
-            "asr r8, r7",
-            "qadd r4, r4, r9",
-            "qadd r8, r8, r9",
+            "ldm r3, {{r1-r4, r8, r12}}",
+            "str r3, [sp]",
             ".irp sum, r5, r6, r7", "mov \\sum, r4", ".endr",
             ".irp sum, r9, r10, r11", "mov \\sum, r8", ".endr",
             "add pc, r12", // counts from the instruction after the next
             "nop",
             "3:",
-            ".rept {steps}",
+            ".rept {steps} / 6",
+            // Two values and one weight at a time take fewer instructions, and the reverse fewer cycles.
+            ".rept 5",
+            "ldm r0!, {{r3, r12}}",
+            "ldr.w lr, [r1]", "smlad r4, r3, lr, r4", "smlad r5, r12, lr, r5",
+            "ldr lr, [r2], #4", "smlad r8, r3, lr, r8", "smlad r9, r12, lr, r9",
+            "ldm r0!, {{r3, r12}}",
+            "smlad r10, r3, lr, r10", "smlad r11, r12, lr, r11",
+            "ldr lr, [r1], #4", "smlad r6, r3, lr, r6", "smlad r7, r12, lr, r7",
+            ".endr",
             "ldr r12, [r1], #4",
             "ldr lr, [r2], #4",
             "ldr r3, [r0], #4", "smlad r4, r3, r12, r4", "smlad r8, r3, lr, r8",
@@ -238,34 +262,36 @@ unsafe fn weigh_pairs(tile: &mut Tile, weights: *const WeightPair, end: *const Q
             "ldr r3, [r0], #4", "smlad r6, r3, r12, r6", "smlad r10, r3, lr, r10",
             "ldr r3, [r0], #4", "smlad r7, r3, r12, r7", "smlad r11, r3, lr, r11",
             ".endr",
-            "ldr r3, [sp, #4]",
+            "ldr r3, [sp]",
             "cmp r0, r3",
             "blo 3b",
-            "mrs r0, apsr",
-            "lsls r0, #4",
-            "bmi 7f",
             // Each lane's two results become a pair, in r4 to r7.
-            "ldr r3, [sp]",
-            "ldrd r0, r1, [r3, #{shift}]",
-            "add r1, r2",
-            ".irp sum, r4, r5, r6, r7, r8, r9, r10, r11",
-            "asrs \\sum, r0",
-            "ssat \\sum, #16, \\sum",
-            ".endr",
+            "mrs lr, apsr",
+            "ldr r3, [sp, #4]",
+            "ldrd r1, r2, [r3, #{shift}]",
+            "add r2, r0",
+            "str r2, [r3, #{end}]",
+            ".irp sum, r4, r5, r6, r7, r8, r9, r10, r11", "asrs \\sum, r1", "ssat \\sum, #16, \\sum", ".endr",
             "pkhbt r4, r4, r8, lsl #16",
             "pkhbt r5, r5, r9, lsl #16",
             "pkhbt r6, r6, r10, lsl #16",
             "pkhbt r7, r7, r11, lsl #16",
-            "adds r3, #{slots}",
-            "ldm r3, {{r0, r2, r8, r9, r10}}",
+            "add r11, r3, #{slots}",
+            "ldm r11, {{r1, r2, r8, r9, r10}}",
             ".irp pair, r4, r5, r6, r7", "smlad r12, \\pair, \\pair, r10", ".endr",
             "cmp r9, #0",
-            "blt 5f",
-            "bgt 4f",
+            "bne 4f",
             // `sadd16` tells `sel` the sign of each half.
             ".irp pair, r4, r5, r6, r7", "sadd16 r12, \\pair, r9", "sel \\pair, \\pair, r9", ".endr",
-            "b 6f",
+            "6:",
+            "str r4, [r1]", "str r5, [r1, r8]", "add r1, r1, r8, lsl #1",
+            "str r6, [r1]", "str r7, [r1, r8]", "add r1, r1, r8, lsl #1",
+            "subs r2, #1",
+            "strd r1, r2, [r3, #{slots}]",
+            "bne 2b",
+            "b 7f",
             "4:",
+            "blt 5f",
             "mov r10, #0x4000",
             ".irp pair, r4, r5, r6, r7",
             "smlabb r11, \\pair, r9, r10",
@@ -275,29 +301,20 @@ unsafe fn weigh_pairs(tile: &mut Tile, weights: *const WeightPair, end: *const Q
             "sadd16 r12, \\pair, \\pair",
             "sel \\pair, \\pair, r11",
             ".endr",
-            "b 6f",
+            "b 6b",
+            // Saturating is no fault here, so the flag goes back to what the sums left.
             "5:",
-            "adds r9, #-{saturate}",
-            "it eq",
-            "msreq apsr_nzcvq, r9",
-            "6:",
-            "str r4, [r0]",
-            "str r5, [r0, r8]",
-            "str r6, [r0, r8, lsl #1]",
-            "add r4, r0, r8",
-            "str r7, [r4, r8, lsl #1]",
-            "adds r0, #4",
-            "subs r2, #1",
-            "stm r3!, {{r0, r2}}",
-            "bne 2b",
+            "cmp r9, #{saturate}",
+            "bne 6b",
+            "msr apsr_nzcvq, lr",
+            "b 6b",
             "7:",
-            "pop {{r0, r2, r6, r7}}",
+            "pop {{r2, r3, r6, r7}}",
             "mrs r0, apsr",
-            steps = const STEPS, saturate = const SATURATE,
-            biases = const offset_of!(Tile, biases), shift = const offset_of!(Tile, shift),
-            slots = const offset_of!(Tile, slots),
-            inout("r0") core::ptr::from_mut(tile) => flags, inout("r1") weights => _, in("r2") end,
-            out("r3") _, out("r4") _, out("r5") _,
+            steps = const STEPS, saturate = const SATURATE, end = const offset_of!(Tile, end),
+            shift = const offset_of!(Tile, shift), slots = const offset_of!(Tile, slots),
+            inout("r0") quads => flags, inout("r3") core::ptr::from_mut(tile) => _,
+            out("r1") _, out("r2") _, out("r4") _, out("r5") _,
             out("r8") _, out("r9") _, out("r10") _, out("r11") _, out("r12") _, out("lr") _,
         );
     }
