@@ -1,0 +1,8 @@
+# A Cortex-M4 without a C library. FLOAT_ABI is hard or soft.
+set(FLOAT_ABI hard CACHE STRING "How floats are passed")
+set(CMAKE_TRY_COMPILE_PLATFORM_VARIABLES FLOAT_ABI)
+set(CMAKE_SYSTEM_NAME Generic)
+set(CMAKE_C_COMPILER arm-none-eabi-gcc)
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+set(CMAKE_C_FLAGS_INIT "-mcpu=cortex-m4 -mfloat-abi=${FLOAT_ABI} -ffreestanding -O2")
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-nostdlib -Wl,-z,noexecstack -Wl,--no-enum-size-warning")

@@ -1,0 +1,4 @@
+name: skysieve
+build:
+  cmake: zephyr
+  kconfig: zephyr/Kconfig
