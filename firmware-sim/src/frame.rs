@@ -8,9 +8,7 @@ use core::ffi::CStr;
 
 use serde::{Deserialize, Serialize};
 
-// Sixteen tables halve the instructions, at 16 KiB of flash that the smallest board lacks.
-type Table = crc::Table<{ if cfg!(feature = "small-frames") { 1 } else { 16 } }>;
-static CRC32: crc::Crc<u32, Table> = crc::Crc::<u32, Table>::new(&crc::CRC_32_ISO_HDLC);
+use crate::checksum::crc32;
 
 /// The most bytes that follow one COBS code. A run of this length stands for no zero.
 const LONGEST_RUN: usize = 254;
@@ -47,7 +45,7 @@ impl<M: Serialize> Frame<M> {
         // The plain bytes start far enough in that their encoding never overtakes them.
         let mut from = growth(buffer.len());
         let plain = postcard::to_slice(self, buffer.get_mut(from..)?).ok()?;
-        let (check, end) = (CRC32.checksum(plain), from + plain.len() + size_of::<u32>());
+        let (check, end) = (crc32(plain), from + plain.len() + size_of::<u32>());
         *buffer.get_mut(..end)?.last_chunk_mut()? = check.to_le_bytes();
 
         // The leading zero ends whatever noise came before.
@@ -78,7 +76,7 @@ pub enum BadFrame {
 #[derive(Debug)]
 pub struct Deframer<const BYTES: usize> {
     buffer: [u8; BYTES],
-    /// The bytes decoded so far. Those past the buffer's end are counted and dropped.
+    /// The bytes decoded so far. A frame that outgrows the buffer starts it again, and fails its CRC.
     length: usize,
     /// The latest COBS code, less one; `None` between frames.
     run: Option<usize>,
@@ -87,6 +85,8 @@ pub struct Deframer<const BYTES: usize> {
 }
 
 impl<const BYTES: usize> Default for Deframer<BYTES> {
+    // A call would put a second copy of the buffer on the stack.
+    #[inline(always)]
     fn default() -> Self {
         Self { buffer: [0; BYTES], length: 0, run: None, due: 0 }
     }
@@ -98,17 +98,11 @@ impl<const BYTES: usize> Deframer<BYTES> {
         &'s mut self,
         incoming: &mut &[u8],
     ) -> Option<Result<Frame<M>, BadFrame>> {
-        loop {
-            self.decode(incoming.split_off(..before_zero(incoming))?);
-            incoming.split_off_first()?;
-            if self.run.take().is_some() {
-                break;
-            }
-        }
+        self.decode(incoming)?;
         let (length, due) = (core::mem::take(&mut self.length), core::mem::take(&mut self.due));
-        let intact = self.buffer.get(..length).and_then(<[u8]>::split_last_chunk).filter(
-            |(plain, check)| due == 0 && CRC32.checksum(plain) == u32::from_le_bytes(**check),
-        );
+        let intact = self.buffer[..length]
+            .split_last_chunk()
+            .filter(|(plain, check)| due == 0 && crc32(plain) == u32::from_le_bytes(**check));
         Some(intact.ok_or(BadFrame::Damaged).and_then(
             |(plain, _)| match postcard::take_from_bytes(plain) {
                 Ok((frame, [])) => Ok(frame),
@@ -117,25 +111,43 @@ impl<const BYTES: usize> Deframer<BYTES> {
         ))
     }
 
-    /// Decodes more `bytes` of a frame, none of which is zero.
-    fn decode(&mut self, mut bytes: &[u8]) {
+    /// Decodes `incoming` up to the zero that ends a frame; `None` if it runs out first.
+    fn decode(&mut self, incoming: &mut &[u8]) -> Option<()> {
         loop {
-            let data = bytes.split_off(..self.due.min(bytes.len())).unwrap_or_default();
-            let end = self.length.saturating_add(data.len());
-            if let Some(room) = self.buffer.get_mut(self.length..end) {
-                room.copy_from_slice(data);
-            }
-            (self.length, self.due) = (end, self.due - data.len());
-            let Some(&code) = bytes.split_off_first() else { return };
-            self.due = usize::from(code) - 1;
-            if self.run.replace(self.due).is_some_and(|run| run < LONGEST_RUN) {
-                if let Some(zero) = self.buffer.get_mut(self.length) {
-                    *zero = 0;
+            let data = &incoming[..self.due.min(incoming.len())];
+            let copied = copy_before_zero(data, &mut self.buffer[self.length..]);
+            (self.length, self.due, *incoming) =
+                (self.length + copied, self.due - copied, &incoming[copied..]);
+            match *incoming.split_off_first()? {
+                0 if self.run.take().is_some() => return Some(()),
+                0 => {}
+                _ if self.length == BYTES => self.length = 0,
+                code => {
+                    self.due = usize::from(code) - 1;
+                    if self.run.replace(self.due).is_some_and(|run| run < LONGEST_RUN) {
+                        self.buffer[self.length] = 0;
+                        self.length += 1;
+                    }
                 }
-                self.length = self.length.saturating_add(1);
             }
         }
     }
+}
+
+/// Copies bytes until one is zero or either side ends, and counts them.
+fn copy_before_zero(from: &[u8], to: &mut [u8]) -> usize {
+    // Taking one from each byte sets a top bit that was clear only if some byte is zero.
+    let has_zero = |word: u32| word.wrapping_sub(0x0101_0101) & !word & 0x8080_8080 != 0;
+    let mut copied = 0;
+    for (from, to) in from.as_chunks::<8>().0.iter().zip(to.as_chunks_mut().0) {
+        let [low, high]: [u32; 2] = bytemuck::cast(*from);
+        if has_zero(low) || has_zero(high) {
+            break;
+        }
+        (*to, copied) = (*from, copied + from.len());
+    }
+    let rest = from[copied..].iter().take_while(|&&byte| byte != 0).zip(&mut to[copied..]);
+    copied + rest.map(|(from, to)| *to = *from).count()
 }
 
 #[cfg(all(test, feature = "host"))]
@@ -159,7 +171,7 @@ mod tests {
             let message: Vec<u8> = (1..=length).map(|at| u8::from(at % zero_every != 0)).collect();
             let frame = Frame { sequence: 1, message: &message[..] };
             let mut plain = postcard::to_extend(&frame, Vec::new()).unwrap();
-            plain.extend(CRC32.checksum(&plain).to_le_bytes());
+            plain.extend(crc32(&plain).to_le_bytes());
 
             let mut ours = frame.encode(&mut [0xff; 820]).unwrap()[1..].to_vec();
             let decoded = cobs::decode_in_place(&mut ours).unwrap();

@@ -7,6 +7,7 @@
 
 mod app;
 mod board;
+mod checksum;
 pub mod frame;
 #[cfg(feature = "host")]
 pub mod host;

@@ -6,18 +6,20 @@ use std::collections::VecDeque;
 use std::io::Read;
 use std::time::Duration;
 
-use engine::{Digest, Model, Stream};
+use engine::{Digest, Model, Samples, Stream};
 use firmware_sim::frame::{Deframer, Frame, frame_bytes};
 use firmware_sim::host::{Error, Link, Session};
 use firmware_sim::message::{MAX_VALUES, Reply, Request};
 use firmware_sim::{Board, partition, serve};
 
 const BYTES: usize = frame_bytes(MAX_VALUES);
-const MODELS: [&[u8]; 4] = [
+const MODELS: [&[u8]; 6] = [
     include_bytes!("../../tests/conformance/dense-graph.sieve"),
     include_bytes!("../../tests/conformance/exit-overflow.sieve"),
     include_bytes!("../../tests/conformance/pool-upsample.sieve"),
     include_bytes!("../../tests/conformance/unet.sieve"),
+    include_bytes!("../../tests/conformance/passes.sieve"),
+    include_bytes!("../../tests/conformance/stream-strided.sieve"),
 ];
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -28,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let body = rest.split_off(..length.min(rest.len())).unwrap_or_default();
         records.push_back(Record { manner, body: body.to_vec() });
     }
-    let file = MODELS[usize::from(choice) % MODELS.len()];
+    let file = MODELS[usize::from(choice % 4 + choice / 16 * 4) % MODELS.len()];
     if choice & 4 == 0 { board(file, records) } else { host(file, records, choice & 8 != 0) }
 });
 
@@ -83,14 +85,15 @@ impl Board for Scripted {
         let mut deframer = Deframer::<BYTES>::default();
         let Frame { sequence, message } = deframer.next::<Reply>(&mut bytes).unwrap().unwrap();
         assert!(bytes.is_empty());
-        if message != Reply::Lost {
+        if !matches!(message, Reply::Lost | Reply::Listening) {
             self.answered = sequence;
         }
     }
 }
 
 fn board(file: &[u8], records: VecDeque<Record>) {
-    let mut arena = vec![0xa5; Stream::arena_bytes(&Model::load(file).unwrap())];
+    // With room for an uploaded model too.
+    let mut arena = vec![0xa5; Stream::arena_bytes(&Model::load(file).unwrap()) + 1024];
     let mut board = Scripted { records, unread: VecDeque::new(), answered: 0 };
     serve(&mut board, &partition::image(file), &mut arena);
 }
@@ -116,8 +119,8 @@ impl Link for Replies {
             && record.manner % 8 > 3
         {
             match &mut reply {
-                Reply::Ready { model, .. } => {
-                    (*model, self.digest) = (self.checksum, Digest::default())
+                Reply::Ready(ready) => {
+                    (ready.model, self.digest) = (Some(self.checksum), Digest::default())
                 }
                 Reply::Results(results) => {
                     self.digest.update(&results.values.iter().collect::<Vec<_>>());
@@ -137,6 +140,13 @@ fn host(file: &[u8], records: VecDeque<Record>, quick_look: bool) {
     let link = Box::new(Replies { records, checksum, digest, asked: 0 });
     let session = Session::new(link, file).unwrap();
     let mut session = if quick_look { session.with_quick_look() } else { session };
+    if model.is_stream() {
+        let (from, to) = (model.input().channels, model.output().channels);
+        let mut output = vec![0.0; model.output_steps(9) as usize * usize::from(to)];
+        let counts = vec![1; 9 * usize::from(from)];
+        _ = session.run_stream(Samples::Counts(&counts), &mut output, &mut |_| Ok(()));
+        return;
+    }
     let samples = if model.is_per_pixel() { 3 } else { 1 };
     let mut output = vec![0.0; samples * model.output().values()];
     if let Ok(outcome) = session.run(&vec![1.0; samples * model.input().values()], &mut output) {

@@ -66,7 +66,8 @@ impl<'a> Conversation<'a> {
     /// Has `answerer` answer each request once, until it or the host ends the conversation.
     #[inline(never)]
     pub fn converse(&mut self, answerer: &mut dyn Answerer) -> Next {
-        let (mut deframer, mut chunk) = (Deframer::<BYTES>::default(), [0; VALUES]);
+        let mut deframer = Deframer::<BYTES>::default();
+        let mut chunk = [0; VALUES / 4];
         // It holds a request's values, and then the reply, for as long as that may be asked for again.
         let mut scratch = [0.0_f32; BYTES.div_ceil(size_of::<f32>())];
         let mut reply_bytes = match self.sequence.zip(self.owed.take()) {

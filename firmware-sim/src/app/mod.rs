@@ -8,11 +8,12 @@ mod upload;
 mod work;
 
 use engine::format::BOARD_LAYERS;
-use engine::{LoadError, ModelSlot, RunError, Stream};
+use engine::{LoadError, Model, ModelSlot, RunError, Stream};
 
 use self::conversation::{Conversation, Next};
 use self::upload::Upload;
 use self::work::Work;
+#[cfg(feature = "host")]
 pub(crate) use self::work::pack;
 use crate::message::{MAX_VALUES, Ready, Refusal, Reply, SMALL_FRAME_VALUES};
 use crate::store::{Held, InRam, InSlots, Store};
@@ -98,7 +99,7 @@ fn start<'a, 'file: 'a>(
         return Err(Refusal::Channels(VALUES as u16));
     }
     let available = arena.len() as u32;
-    let tested = Stream::new(model, arena).and_then(|new| stream.insert(new).self_test());
+    let tested = plan(model, arena, stream).and_then(Stream::self_test);
     tested.map_err(|error| {
         *stream = None;
         match error {
@@ -106,4 +107,14 @@ fn start<'a, 'file: 'a>(
             _ => Refusal::SelfTest,
         }
     })
+}
+
+// Not inlined, so that the copies which it makes are off the stack before the self-test.
+#[inline(never)]
+fn plan<'a, 'room>(
+    model: &'a Model<'a>,
+    arena: &'a mut [u8],
+    room: &'room mut Option<Stream<'a>>,
+) -> Result<&'room mut Stream<'a>, RunError> {
+    Ok(room.insert(Stream::new(model, arena)?))
 }

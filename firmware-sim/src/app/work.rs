@@ -128,8 +128,17 @@ impl<'model> Work<'_, 'model> {
         })?;
         let again = stream.has_another_pass();
         let floats = if let Offer::Floats(floats) = offer { floats } else { &[] };
-        let pixels = floats.chunks(model.input().channels.into()).take(fed.taken);
-        let gaps = pixels.filter(|pixel| !pixel.iter().all(|x| x.is_finite()));
+        let inputs = usize::from(model.input().channels);
+        let has_gap = |values: &[f32]| !values.iter().all(|value| value.is_finite());
+        let gaps = if model.is_per_pixel() {
+            let withheld = (0..fed.taken).filter(|pixel| self.output[pixel * channels].is_nan());
+            withheld
+                .take(fed.missing)
+                .filter(|pixel| has_gap(&floats[pixel * inputs..][..inputs]))
+                .count()
+        } else {
+            has_gap(floats.get(..fed.taken * inputs).unwrap_or_default()).into()
+        };
         self.count(fed, model.is_per_pixel(), gaps, health);
 
         let (values, rest) = self.output.split_at_mut(fed.given * channels);
@@ -151,12 +160,12 @@ impl<'model> Work<'_, 'model> {
         }))
     }
 
-    /// Books what the engine did. `gaps` are the pixels taken that have an input that is not finite.
-    fn count(&mut self, fed: Fed, per_pixel: bool, mut gaps: impl Iterator, health: &mut Health) {
+    /// Books what the engine did. `gaps` counts the samples with an input that is not finite.
+    fn count(&mut self, fed: Fed, per_pixel: bool, gaps: usize, health: &mut Health) {
         let (withheld, missing) = if per_pixel {
-            (fed.missing, gaps.take(fed.missing).count())
+            (fed.missing, gaps)
         } else {
-            self.so_far.in_input |= gaps.next().is_some();
+            self.so_far.in_input |= gaps > 0;
             self.so_far.in_output |= fed.missing > 0;
             let ended =
                 if fed.samples > 0 { core::mem::take(&mut self.so_far) } else { Gaps::default() };
@@ -179,7 +188,7 @@ fn timed<T>(
     Ok((result.map_err(|_| Refusal::Request)?, board.ticks().saturating_sub(start)))
 }
 
-// The host's model of cycles finds these two by name in an emulator's trace. Their bodies differ so
+// The emulator's model of cycles, in `cross/cycles`, finds these two by name. Their bodies differ so
 // that the compiler does not merge them.
 #[inline(never)]
 fn inference_starts() {

@@ -1,14 +1,12 @@
 //! The boards by name, and how each is emulated.
 
-use std::{io::BufReader, thread};
-
 use engine::format::BOARD_LAYERS;
 use engine::{Model, Stream};
 
-use super::emulator::{Emulator, Measure};
+use super::emulator::Emulator;
 use super::faults::Faulty;
-use super::{Error, Faults, Link, Profile, Rig, Session, Sim, cycles};
-use crate::message::{MAX_VALUES, SMALL_FRAME_VALUES};
+use super::{Error, Faults, Link, Rig, Session, Sim};
+use crate::message::{MAX_VALUES, PIECE_MULTIPLE, SMALL_FRAME_VALUES};
 use crate::partition;
 
 /// Somewhere to run the application.
@@ -157,9 +155,7 @@ impl Platform {
     pub fn start(self, file: &[u8], faults: &Faults) -> Result<Session, Error> {
         let image = partition::image(file);
         let rig: Box<dyn Rig> = match self.machine {
-            Some(machine) => {
-                Box::new(Emulator::start(self.name, machine, &image, Measure::Instructions)?)
-            }
+            Some(machine) => Box::new(Emulator::start(self.name, machine, &image)?),
             None => Box::new(Sim::holding(file, Stream::arena_bytes(&Model::load(file)?))?),
         };
         let link: Box<dyn Link> =
@@ -178,23 +174,13 @@ impl Platform {
             && usize::from(model.input().channels.max(model.output().channels)) <= frame_values
             && self.machine.is_none_or(has_room)
     }
+}
 
-    /// Has `job` run the model `file` while QEMU traces every instruction, which is slow, and weighs
-    /// those of inference by their cycles. `None` for any platform but the Cortex-M4.
-    pub fn profile(
-        self,
-        file: &[u8],
-        job: impl FnOnce(Session) -> Result<(), Error>,
-    ) -> Result<Option<Profile>, Error> {
-        let Some(machine) = self.machine.filter(|_| self == Self::CORTEX_M4) else {
-            return Ok(None);
-        };
-        let mut emulator =
-            Emulator::start(self.name, machine, &partition::image(file), Measure::Trace)?;
-        let trace = emulator.take_trace().ok_or(Error::Protocol)?;
-        let reader = thread::spawn(|| cycles::profile(BufReader::with_capacity(1 << 16, trace)));
-        // Dropping the session stops the emulator, which ends the trace.
-        job(Session::new(Box::new(emulator), file)?)?;
-        Ok(reader.join().ok().filter(|profile| profile.instructions > 0))
-    }
+/// Whether a real STM32F405 has room for `model`, whose file has `file_bytes`.
+pub fn fits_stm32f405(model: &Model, file_bytes: usize) -> bool {
+    // From `stm32f405.x`: a slot is three sectors of 128 KiB, less its header.
+    let (slot_bytes, arena_bytes) = (3 * 128 * KIB - PIECE_MULTIPLE, 102 * KIB - STATICS);
+    Platform::SIM.fits(model, file_bytes)
+        && file_bytes <= slot_bytes
+        && Stream::arena_bytes(model) <= arena_bytes
 }

@@ -1,8 +1,8 @@
 //! A firmware image in an emulator, whose standard input and output are the link.
 
 use std::io::{ErrorKind, Seek, Write};
-use std::path::PathBuf;
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 use std::{env, fs, path, time::Duration};
 
 use tempfile::NamedTempFile;
@@ -17,15 +17,8 @@ pub(super) struct Emulator {
     command: Command,
     partition: NamedTempFile,
     messages: NamedTempFile,
-}
-
-/// What QEMU is to tell about a whole emulated board.
-#[derive(Clone, Copy)]
-pub(super) enum Measure {
-    /// The board's clock counts its instructions.
-    Instructions,
-    /// Standard error lists each block of instructions as it is executed.
-    Trace,
+    /// Where the plugin keeps its total, on a board that has one.
+    cycles: Option<NamedTempFile>,
 }
 
 struct Process {
@@ -43,14 +36,13 @@ fn images() -> PathBuf {
     })
 }
 
+/// A path within one of QEMU's options, where a comma is written twice.
+fn escaped(path: &Path) -> String {
+    path.to_string_lossy().replace(',', ",,")
+}
+
 impl Emulator {
-    /// Starts a board whose partition has these `contents`.
-    pub fn start(
-        board: &'static str,
-        machine: Machine,
-        contents: &[u8],
-        measure: Measure,
-    ) -> Result<Self, Error> {
+    pub fn start(board: &'static str, machine: Machine, contents: &[u8]) -> Result<Self, Error> {
         let Machine { program, packages, options, system, partition_bytes, .. } = machine;
         if contents.len() > partition_bytes {
             let [needed, available] = [contents.len(), partition_bytes].map(|n| n - HEADER_BYTES);
@@ -62,6 +54,8 @@ impl Emulator {
         }
         let (mut partition, messages) = (NamedTempFile::new()?, NamedTempFile::new()?);
         partition.write_all(contents)?;
+        let plugin = image.with_file_name(format!("{board}-cycles.so"));
+        let cycles = plugin.is_file().then(NamedTempFile::new).transpose()?;
 
         let mut command = Command::new(program);
         command.args(options).stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -71,19 +65,18 @@ impl Emulator {
                 true => "-serial none -semihosting-config enable=on,target=native",
                 false => "-chardev stdio,id=link,signal=off -serial chardev:link",
             };
-            // In QEMU's options a comma is written twice.
-            let file = partition.path().to_string_lossy().replace(',', ",,");
+            let file = escaped(partition.path());
             let address = system.partition_address;
             command.args("-display none -monitor none -nic none".split(' ')).args(link.split(' '));
-            match measure {
-                Measure::Instructions => command
-                    .arg("-icount")
-                    .arg(format!("shift={},align=off,sleep=off", system.shift)),
-                Measure::Trace => {
-                    command.args(["-d", "in_asm,exec,nochain"]).stderr(Stdio::piped())
-                }
-            };
+            command.arg("-icount").arg(format!("shift={},align=off,sleep=off", system.shift));
             command.arg("-device").arg(format!("loader,file={file},addr={address},force-raw=on"));
+            if let Some(total) = &cycles {
+                command.arg("-plugin").arg(format!(
+                    "file={},total={}",
+                    escaped(&plugin),
+                    escaped(total.path())
+                ));
+            }
             command.arg("-kernel").arg(image);
         } else {
             command.arg(image).arg(partition.path());
@@ -92,12 +85,7 @@ impl Emulator {
             ErrorKind::NotFound => Error::NoEmulator { program, packages },
             _ => error.into(),
         })?;
-        Ok(Self { process, command, partition, messages })
-    }
-
-    /// The trace, if one was asked for. The board stalls unless it is read.
-    pub fn take_trace(&mut self) -> Option<ChildStderr> {
-        self.process.child.stderr.take()
+        Ok(Self { process, command, partition, messages, cycles })
     }
 
     fn last_words(&self) -> Error {
@@ -130,6 +118,11 @@ impl Link for Emulator {
 
     fn receive(&mut self, patience: Duration) -> Result<Option<Vec<u8>>, Error> {
         self.process.port.receive(patience).map_err(|_| self.last_words())
+    }
+
+    fn modelled_cycles(&self) -> Option<u64> {
+        let total = fs::read(self.cycles.as_ref()?.path()).ok()?;
+        Some(total.try_into().map_or(0, u64::from_le_bytes))
     }
 }
 

@@ -65,7 +65,7 @@ impl Stranger {
 }
 
 pub(super) struct Exchange {
-    link: Box<dyn Link>,
+    pub link: Box<dyn Link>,
     deframer: Deframer<BYTES>,
     sequence: u32,
     /// `None` once the other end is known to be the firmware.

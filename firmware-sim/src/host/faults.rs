@@ -181,4 +181,8 @@ impl Link for Faulty {
         }
         Ok(self.down.arrived.pop_front())
     }
+
+    fn modelled_cycles(&self) -> Option<u64> {
+        self.rig.modelled_cycles()
+    }
 }

@@ -1,7 +1,6 @@
 //! The host's end of the link, and boards to talk to.
 
 mod boards;
-mod cycles;
 mod device;
 mod emulator;
 mod error;
@@ -14,8 +13,7 @@ mod sim_flash;
 
 use std::time::Duration;
 
-pub use boards::Platform;
-pub use cycles::Profile;
+pub use boards::{Platform, fits_stm32f405};
 pub use device::Device;
 pub use error::Error;
 pub use faults::{Fault, Faults};
@@ -34,6 +32,11 @@ pub trait Link: Send {
     /// Its bits a second, if it is a serial line. Anything may be at the other end of one, so the
     /// host sends a single frame until it has heard the firmware.
     fn baud(&self) -> Option<u32> {
+        None
+    }
+
+    /// The cycles of all inference so far, if it leads to an emulator that models them.
+    fn modelled_cycles(&self) -> Option<u64> {
         None
     }
 

@@ -13,4 +13,7 @@ mod kit;
 mod random;
 mod runs;
 mod streams;
+#[allow(dead_code, reason = "the plugin uses the rest")]
+#[path = "../../cross/cycles/src/timing.rs"]
+mod timing;
 mod uploads;

@@ -14,15 +14,11 @@ use sky::Stokes;
 
 pub use self::summary::BoardSummary;
 pub use self::target::Target;
-use crate::clean::Network;
+use crate::separate::Runner;
 use crate::{Error, Model, Progress, Result, Silent};
 
-/// The pixels or steps that are traced to model a run's cycles. A patch is always traced whole.
-const TRACED_PLACES: usize = 2048;
-
-/// A running board. As a [`Network`] it stands in for its model, with the same bits.
+/// A running board. As a [`Runner`] it stands in for its model, with the same bits.
 pub struct Board<'a> {
-    model: &'a Model,
     target: Target,
     /// The model's name and the board's, with which every error starts.
     subject: String,
@@ -37,27 +33,19 @@ struct State {
     ticks: u64,
     busy_ticks: u64,
     elapsed: Duration,
-    /// The start of the first input.
-    traced: Option<Traced>,
     summary: BoardSummary,
-}
-
-enum Traced {
-    Samples(Vec<f32>),
-    Floats(Vec<f32>),
-    Counts(Vec<i16>),
 }
 
 impl<'a> Board<'a> {
     /// Flashes `model` and starts the firmware.
-    pub fn start(model: &'a Model, platform: Platform, faults: &Faults) -> Result<Self> {
+    pub fn start(model: &Model, platform: Platform, faults: &Faults) -> Result<Self> {
         Self::open(model, &Target::Platform(platform), faults, &Silent)
     }
 
     /// Starts a platform with `model` in its flash, or opens a serial port. The board behind a port
     /// is sent the model when it first runs, unless it holds it already.
     pub fn open(
-        model: &'a Model,
+        model: &Model,
         target: &Target,
         faults: &Faults,
         progress: &'a dyn Progress,
@@ -78,24 +66,18 @@ impl<'a> Board<'a> {
             session = session.with_quick_look();
         }
         let summary = BoardSummary { board: target.to_string(), ..BoardSummary::default() };
-        let (ticks, busy_ticks, elapsed, traced) = Default::default();
-        let state =
-            Mutex::new(State { session: Ok(session), ticks, busy_ticks, elapsed, traced, summary });
-        Ok(Self { model, target: target.clone(), subject, progress, state })
+        let (ticks, busy_ticks, elapsed) = Default::default();
+        let state = Mutex::new(State { session: Ok(session), ticks, busy_ticks, elapsed, summary });
+        Ok(Self { target: target.clone(), subject, progress, state })
     }
 
     /// Runs one whole signal through a stream model, with both ends as `[step][channel]`. `output` has
     /// room for exactly [`engine::Model::output_steps`]. Returns the steps that are withheld.
     pub fn run_stream(&self, input: Samples, output: &mut [f32]) -> Result<usize> {
-        let length = input.len().min(TRACED_PLACES * usize::from(self.model.input().channels));
-        let start = || match input {
-            Samples::Floats(floats) => Traced::Floats(floats[..length].to_vec()),
-            Samples::Counts(counts) => Traced::Counts(counts[..length].to_vec()),
-        };
-        self.run(start, |session, observer| session.run_stream(input, output, observer))
+        self.run(|session, observer| session.run_stream(input, output, observer))
     }
 
-    /// What it has done so far. The emulated Cortex-M4's cycles are left out.
+    /// What it has done so far.
     pub fn summary(&self) -> BoardSummary {
         let state = self.state();
         let summary = state.summary.clone();
@@ -113,28 +95,9 @@ impl<'a> Board<'a> {
         }
     }
 
-    /// Like [`summary`](Self::summary), with the emulated Cortex-M4's cycles. They are its
-    /// instructions times the cycles for each in a traced run on the start of the input.
-    pub fn summary_with_cycles(&self) -> Result<BoardSummary> {
-        let (summary, state) = (self.summary(), self.state());
-        let (Target::Platform(platform), Some(traced), Some(instructions)) =
-            (&self.target, &state.traced, summary.instructions)
-        else {
-            return Ok(summary);
-        };
-        let profile = platform
-            .profile(self.model.bytes(), |session| traced.run(self.model.checked(), session));
-        let cycles = profile.map_err(|error| failure(&self.subject, &error))?.map(|profile| {
-            (u128::from(instructions) * u128::from(profile.cycles)
-                / u128::from(profile.instructions)) as u64
-        });
-        Ok(BoardSummary { cycles, ..summary })
-    }
-
     /// Has `job` use the session, and returns its count of what is missing.
     fn run(
         &self,
-        start_of_input: impl FnOnce() -> Traced,
         job: impl FnOnce(&mut Session, &mut Observer) -> std::result::Result<Outcome, host::Error>,
     ) -> Result<usize> {
         let (mut state, started, mut stopped) = (self.state(), Instant::now(), None);
@@ -150,7 +113,6 @@ impl<'a> Board<'a> {
             stopped.unwrap_or_else(|| failure(&self.subject, &error))
         })?;
         let missing = outcome.missing;
-        state.traced.get_or_insert_with(start_of_input);
         state.ticks += outcome.ticks;
         state.busy_ticks += outcome.busy_ticks;
         state.elapsed += started.elapsed();
@@ -187,31 +149,6 @@ impl<'a> Board<'a> {
     }
 }
 
-impl Traced {
-    fn run(
-        &self,
-        model: &engine::Model,
-        mut session: Session,
-    ) -> std::result::Result<(), host::Error> {
-        let (from, to) = (model.input(), model.output());
-        let mut run_stream = |input: Samples| {
-            let steps =
-                model.output_steps((input.len() / usize::from(from.channels)) as u64) as usize;
-            session.run_stream(input, &mut vec![0.0; steps * usize::from(to.channels)], &mut |_| {
-                Ok(())
-            })
-        };
-        match self {
-            Self::Floats(floats) => run_stream(Samples::Floats(floats)),
-            Self::Counts(counts) => run_stream(Samples::Counts(counts)),
-            Self::Samples(input) => {
-                session.run(input, &mut vec![0.0; input.len() / from.values() * to.values()])
-            }
-        }
-        .map(drop)
-    }
-}
-
 fn rate(bytes: u64, time: Duration) -> f64 {
     bytes as f64 / time.as_secs_f64().max(f64::EPSILON)
 }
@@ -220,11 +157,8 @@ fn failure(subject: &str, error: &impl fmt::Display) -> Error {
     Error::invalid(format!("{subject}: {error}"))
 }
 
-impl Network for Board<'_> {
+impl Runner for Board<'_> {
     fn run_samples(&self, input: &[f32], output: &mut [f32]) -> Result<()> {
-        let sample = self.model.input();
-        let length = input.len().min((TRACED_PLACES / sample.pixels()).max(1) * sample.values());
-        let start = || Traced::Samples(input[..length].to_vec());
-        self.run(start, |session, observer| session.run_observed(input, output, observer)).map(drop)
+        self.run(|session, observer| session.run_observed(input, output, observer)).map(drop)
     }
 }

@@ -46,6 +46,7 @@ impl BoardSummary {
     /// Adds the counts of one run.
     pub(super) fn book(&mut self, outcome: Outcome) {
         (self.health, self.cycles_per_second) = (outcome.health, outcome.cycles_per_second);
+        self.cycles = outcome.modelled_cycles.map(|cycles| cycles + self.cycles.unwrap_or(0));
         self.resent += outcome.resent;
         self.resets += outcome.resets;
         self.uploads += outcome.uploads;

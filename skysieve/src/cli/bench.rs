@@ -34,9 +34,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     model.output_shape(input.shape).map_err(|error| error.in_file(&args.input))?;
     let (timing, board) = match args.board.open(&model, context)? {
         None => (arrays::bench(&model, input, args.seconds)?, None),
-        Some(board) => {
-            (arrays::bench_on(&model, &board, input)?, Some(board.summary_with_cycles()?))
-        }
+        Some(board) => (arrays::bench_on(&model, &board, input)?, Some(board.summary())),
     };
     WithBoard { report: &timing, board }.print(context, &timing)
 }

@@ -4,7 +4,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::Context;
 use crate::board::{Board, BoardSummary, Fault, Faults, Target};
-use crate::clean::Network;
+use crate::separate::Runner;
 use crate::{Model, Result};
 
 /// Where the network runs.
@@ -40,6 +40,11 @@ fn one_of<T: Copy + Send + Sync>(
 }
 
 impl BoardArgs {
+    /// Whether `--on` was given.
+    pub fn is_asked(&self) -> bool {
+        self.on.is_some()
+    }
+
     /// The board, if one was asked for.
     pub fn open<'a>(&self, model: &'a Model, context: &'a Context) -> Result<Option<Board<'a>>> {
         let Some(name) = &self.on else { return Ok(None) };
@@ -53,10 +58,10 @@ impl BoardArgs {
         &self,
         model: &Model,
         context: &Context,
-        job: impl FnOnce(&dyn Network) -> Result<T>,
+        job: impl FnOnce(&dyn Runner) -> Result<T>,
     ) -> Result<(T, Option<BoardSummary>)> {
         let Some(board) = self.open(model, context)? else { return Ok((job(model)?, None)) };
-        Ok((job(&board)?, Some(board.summary_with_cycles()?)))
+        Ok((job(&board)?, Some(board.summary())))
     }
 }
 

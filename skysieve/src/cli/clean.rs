@@ -34,6 +34,12 @@ fn methods() -> String {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (separator, inputs) = (args.model.separator()?, args.maps.inputs());
+    if args.board.is_asked() && separator.model().is_none() {
+        let name = args.model.name.display();
+        return Err(crate::Error::invalid(format!(
+            "{name} has no network to run on a board; leave `--on` out"
+        )));
+    }
     output::check(&args.output, inputs.iter().filter_map(|input| input.source.path()))?;
     let cleaner = Cleaner::open(&*separator, &inputs, &args.maps.options, context)?;
     let (summary, board) = match separator.model() {

@@ -48,7 +48,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let input = Input::from(&samples);
     model.output_shape(input.shape).map_err(|error| error.in_file(&args.input))?;
     let (array, summary) = arrays::run_on(&model, board.as_ref(), input, context)?;
-    let board = board.map(|board| board.summary_with_cycles()).transpose()?;
+    let board = board.map(|board| board.summary());
     let (mut text, mut layers) = (summary.to_string(), Vec::new());
     if let Some(folder) = &args.layers {
         let trace = port::trace(&model, samples.into_floats().view())?;

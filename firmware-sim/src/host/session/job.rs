@@ -70,14 +70,18 @@ impl<'a, 'observer> Job<'a, 'observer> {
         output: &'a mut [f32],
         observer: &'a mut Observer<'observer>,
     ) -> Self {
-        let (ready, done, outcome, digest) = Default::default();
+        let (ready, done, digest) = Default::default();
+        let outcome =
+            Outcome { modelled_cycles: exchange.link.modelled_cycles(), ..Outcome::default() };
         Self { exchange, model, quick_look, observer, ready, done, outcome, output, digest }
     }
 
     pub fn into_outcome(self) -> Outcome {
         let cycles_per_second = self.ready.and_then(|ready| ready.cycles_per_second);
         let (resent, link_bytes) = (self.exchange.resent, self.exchange.bytes);
-        Outcome { cycles_per_second, resent, link_bytes, ..self.outcome }
+        let cycles = self.outcome.modelled_cycles.zip(self.exchange.link.modelled_cycles());
+        let modelled_cycles = cycles.map(|(before, after)| after.saturating_sub(before));
+        Outcome { cycles_per_second, modelled_cycles, resent, link_bytes, ..self.outcome }
     }
 
     /// Does what is left of `task`, in the session that has just begun.

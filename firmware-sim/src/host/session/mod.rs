@@ -26,6 +26,8 @@ pub struct Outcome {
     pub busy_ticks: u64,
     /// The core's frequency, if the ticks are its cycles.
     pub cycles_per_second: Option<u32>,
+    /// The engine's cycles on the emulated Cortex-M4.
+    pub modelled_cycles: Option<u64>,
     /// If asked for, one for each output pixel.
     pub quick_look: Vec<QuickLook>,
     /// The board's own counts.
