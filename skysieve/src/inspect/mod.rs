@@ -1,5 +1,6 @@
 //! What a map or a model holds.
 
+mod layers;
 mod map;
 mod model;
 
@@ -11,8 +12,9 @@ use engine::format::MAGIC;
 use serde::Serialize;
 use sky::fits::MapFile;
 
+pub use self::layers::{LayerFacts, LayerTable};
 pub use self::map::{ColumnFacts, MapFacts};
-pub use self::model::ModelFacts;
+pub use self::model::{ModelFacts, StreamFacts};
 use crate::{Model, Result};
 
 /// A description of a map or of a model.
@@ -42,6 +44,13 @@ pub fn inspect(name_or_path: &Path) -> Result<Inspection> {
     } else {
         Inspection::Map(MapFacts::of(&MapFile::open(name_or_path)?)?)
     })
+}
+
+/// Describes a model file or a built-in model, with the table of its layers.
+pub fn inspect_layers(name_or_path: &Path) -> Result<Inspection> {
+    let model = Model::load(name_or_path)?;
+    let layer_table = Some(LayerTable::of(&model)?);
+    Ok(Inspection::Model(Box::new(ModelFacts { layer_table, ..ModelFacts::of(&model)? })))
 }
 
 impl fmt::Display for Inspection {

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use engine::format::Op;
-use engine::{Kernel, Stream};
+use engine::{Kernel, Stream, Timestream};
+use firmware_sim::host::fits_stm32f405;
 use serde::Serialize;
 
+use super::layers::{LayerTable, stored};
+use crate::board::Platform;
 use crate::card::{Card, Geometry};
 use crate::{Model, Result};
 
@@ -24,6 +26,16 @@ pub struct ModelFacts {
     pub ram_bytes: usize,
     /// The size of the model file.
     pub flash_bytes: usize,
+    /// An estimate of the cycles for one sample on a Cortex-M4; for a stream, of its nominal length.
+    pub cycles: u64,
+    /// The boards that have room for it.
+    pub boards: Vec<&'static str>,
+    /// For a network along time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<StreamFacts>,
+    /// The entry and each layer, if they were asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layer_table: Option<LayerTable>,
     /// The kernels that this host can run, slowest first.
     pub kernels: Vec<&'static str>,
     /// What the model says of itself.
@@ -31,31 +43,56 @@ pub struct ModelFacts {
     pub card: Card,
 }
 
+/// What a stream model needs for each signal.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct StreamFacts {
+    /// The length of the signals that the model's shapes and `cycles` describe.
+    pub nominal_steps: usize,
+    /// The input steps by which the outputs lag.
+    pub latency: usize,
+    /// The state of one signal, such as one detector's.
+    pub state_bytes: usize,
+}
+
+impl StreamFacts {
+    fn of(model: &engine::Model) -> Option<Self> {
+        let state_bytes = Timestream::portable(model, 1).ok()?.state_bytes();
+        Some(Self { nominal_steps: model.input().pixels(), latency: model.latency(), state_bytes })
+    }
+}
+
 impl ModelFacts {
     /// Describes a loaded model.
     pub fn of(model: &Model) -> Result<Self> {
         let layers = &model.checked().network().layers;
-        let parameters = layers.iter().map(|layer| match &layer.op {
-            Op::Conv(conv) => conv.weights.len() + conv.bias.len(),
-            _ => 0,
-        });
+        let file_bytes = model.bytes().len();
+        let fitting = Platform::ALL.iter().filter(|board| board.fits(model.checked(), file_bytes));
         Ok(Self {
             input: model.input_axes(),
             output: model.output_axes(),
             layers: layers.len(),
-            parameters: parameters.sum(),
+            parameters: layers.iter().map(|layer| stored(layer).parameters).sum(),
             ram_bytes: Stream::arena_bytes(model.checked()),
-            flash_bytes: model.bytes().len(),
+            flash_bytes: file_bytes,
+            cycles: model.checked().costs().map(|cost| cost.cycles).sum::<f64>().round() as u64,
+            boards: fitting
+                .map(|board| board.name())
+                .chain(fits_stm32f405(model.checked(), file_bytes).then_some("stm32f405"))
+                .collect(),
+            stream: StreamFacts::of(model.checked()),
+            layer_table: None,
             kernels: Kernel::available().map(Kernel::name).collect(),
-            card: model.card()?,
+            // Its `layers` would hide the count, and the table has them.
+            card: Card { layers: Vec::new(), ..model.card()? },
         })
     }
 }
 
 impl fmt::Display for ModelFacts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { input, output, layers, parameters, ram_bytes, flash_bytes, kernels, card } =
-            self;
+        let Self {
+            input, output, layers, parameters, ram_bytes, flash_bytes, kernels, card, ..
+        } = self;
         writeln!(f, "model    {}", card.name)?;
         if !card.description.is_empty() {
             writeln!(f, "         {}", card.description)?;
@@ -82,6 +119,25 @@ impl fmt::Display for ModelFacts {
         }
         writeln!(f, "network  {input:?} to {output:?}, {layers} layers, {parameters} parameters")?;
         writeln!(f, "memory   {flash_bytes} bytes of flash, {ram_bytes} of RAM")?;
-        writeln!(f, "kernels  {}", kernels.join(", "))
+        if let Some(StreamFacts { nominal_steps, latency, state_bytes }) = self.stream {
+            writeln!(
+                f,
+                "stream   {latency} steps of latency, {state_bytes} bytes of state for each signal"
+            )?;
+            writeln!(
+                f,
+                "cycles   about {} a step on a Cortex-M4",
+                self.cycles / nominal_steps as u64
+            )?;
+        } else {
+            writeln!(f, "cycles   about {} a sample on a Cortex-M4", self.cycles)?;
+        }
+        writeln!(
+            f,
+            "boards   {}",
+            if self.boards.is_empty() { "none".to_owned() } else { self.boards.join(", ") }
+        )?;
+        writeln!(f, "kernels  {}", kernels.join(", "))?;
+        self.layer_table.as_ref().map_or(Ok(()), |table| write!(f, "\n{table}"))
     }
 }
