@@ -14,10 +14,13 @@
 //! Nothing is rounded on the way, so the bits are those of the direct sum. Three things can
 //! overflow, and each is excluded:
 //!
-//! - `Bᵀ·d·B` is computed with saturation. Where it saturates, those rows are summed directly.
+//! - `Bᵀ·d·B` is computed with saturation. Where it saturates, those rows are summed directly. Its
+//!   element (1, 1) adds four values, which would saturate on any bright smooth map, so that one is
+//!   kept as two halves.
 //! - A transformed weight that needs more than 16 bits is split over several steps.
-//! - Each of the 16 *elements* of `M` is summed in *chunks* of steps that provably fit 32 bits. They
-//!   are added up twice: modulo 2³², and without their low bits. The two together give the exact sum.
+//! - Each of the 16 *elements* of `M` is summed in *chunks* of steps that provably fit 32 bits, with a
+//!   carry after each, as in the [overflow proof](crate::overflow). Its high and its low part go
+//!   through `Aᵀ·M·A` apart.
 
 mod run;
 
@@ -30,8 +33,13 @@ use crate::geometry::Axis;
 use crate::vector::simd::{MAX_LANES, Simd};
 
 const ELEMENTS: usize = 16;
-/// The most pairs of channels. With no more, the dropped low bits of all chunks fit 32 bits.
+/// The element (1, 1), and the place of its second half among a block's transformed inputs.
+const HALVED: usize = 5;
+const SECOND_HALF: usize = ELEMENTS;
+/// The most pairs of channels. With no more, the high part of a sum fits 32 bits.
 const MAX_PAIRS: usize = 400;
+/// The most bits in the low part of a sum.
+const LOW_BITS: u8 = 16;
 /// Chunks are planned for transformed inputs of up to 1, 2, … [`LEVELS`] times this size.
 const LEVEL: usize = 4096;
 const LEVELS: usize = 8;
@@ -40,35 +48,41 @@ const SLOTS: usize = 16;
 /// Weights of more words than this leave the second-level cache between uses.
 const CACHED_WORDS: usize = 48 << 10;
 
-/// Steps of one element that are summed in 32 bits. Their weights follow those of the last chunk.
+/// Steps of one element that are summed between two carries.
 #[derive(Clone, Copy)]
+#[repr(C)]
 struct Chunk {
-    element: u8,
-    /// Whether the element has no earlier chunk.
-    first: bool,
-    /// The pair of channels of the first step; each later step takes the next.
-    pair: u16,
+    /// The word of a transformed block that the first step takes; each later step takes the next.
+    input: u16,
+    /// The bundle's first step of weights, likewise.
+    step: u16,
     steps: u16,
+    element: u8,
+    /// [`FIRST`] and [`LAST`], if it is that among the element's chunks.
+    ends: u8,
 }
 
-impl Chunk {
-    fn word(self) -> i32 {
-        let Self { element, first, pair, steps } = self;
-        i32::from(element) << 24 | i32::from(first) << 20 | i32::from(pair) << 10 | i32::from(steps)
-    }
+const FIRST: u8 = 1;
+const LAST: u8 = 2;
+const CHUNK_WORDS: usize = size_of::<Chunk>() / size_of::<i32>();
 
-    #[inline(always)]
-    fn from_word(word: i32) -> Self {
-        let (pair, steps) = ((word >> 10 & 0x3ff) as u16, (word & 0x3ff) as u16);
-        Self { element: (word >> 24 & 0xf) as u8, first: word >> 20 & 1 == 1, pair, steps }
-    }
+// SAFETY: it is integers without padding, and any bits are valid.
+unsafe impl bytemuck::Zeroable for Chunk {}
+// SAFETY: likewise.
+unsafe impl bytemuck::Pod for Chunk {}
+
+/// A step that holds the rest of some split weights.
+#[derive(Clone, Copy)]
+struct Rest {
+    element: usize,
+    pair: usize,
 }
 
 /// A filter that suits the algorithm.
 ///
 /// Packed, it is a cache line whose first word says whether the weights found room, and then for
 /// each bundle of output channels: its biases, `[step][lane]`, and for each level the number of
-/// chunks and their words.
+/// chunks and the chunks. There are none where they would be too short to pay.
 pub(super) struct Winograd<'a, S> {
     filter: &'a Filter<'a>,
     /// Pairs of channels, over all sources.
@@ -99,8 +113,8 @@ impl<'a, S: Simd> Winograd<'a, S> {
         let Filter { down, across, size, pitch, sources, .. } = self.filter;
         let blocks = (blocks(*down, size[0]) * blocks(*across, size[1])).next_multiple_of(S::TILE);
         let inputs: usize = sources.iter().map(|pairs| pairs.div_ceil(S::LANES)).sum();
-        // In steps: chunks add an eighth, and each transform of a vector costs a few dozen.
-        let output = ELEMENTS * self.pairs * 9 / 8 + 70;
+        // In steps: carries add a sixth, and each transform of a vector costs a few dozen.
+        let output = (ELEMENTS + 1) * self.pairs * 7 / 6 + 90;
         blocks * (pitch.div_ceil(S::LANES) * output + inputs * 50) * STEP_COST
     }
 
@@ -125,8 +139,19 @@ impl<'a, S: Simd> Winograd<'a, S> {
         (1 + self.most_steps()) * 2 * S::LANES
     }
 
+    /// The words of one level's chunks, with their number. Fewer steps in each would not pay.
+    fn list_words(&self) -> usize {
+        1 + CHUNK_WORDS * (ELEMENTS + 1) * (1 + self.pairs / 3)
+    }
+
     fn bundle_words(&self) -> usize {
-        (self.weight_words() + LEVELS * (1 + self.most_steps())).next_multiple_of(MAX_LANES)
+        (self.weight_words() + LEVELS * self.list_words()).next_multiple_of(MAX_LANES)
+    }
+
+    /// Words from one element of a transformed block to the next. Vectors may overrun a source.
+    fn element_words(&self) -> usize {
+        let overrun = if self.filter.sources.len() > 1 { S::LANES - 1 } else { 0 };
+        (self.pairs + overrun).next_multiple_of(S::LANES)
     }
 
     /// The packed size, a whole number of cache lines.
@@ -157,7 +182,7 @@ impl<'a, S: Simd> Winograd<'a, S> {
         // The steps that hold the rest of split weights come last.
         let (regular, spare) = weights.split_at_mut(ELEMENTS * self.pairs * width);
         let mut spare = spare.chunks_mut(width);
-        let mut rests = heapless::Vec::<Chunk, { 2 * MAX_PAIRS + ELEMENTS }>::new();
+        let mut rests = heapless::Vec::<Rest, { 2 * MAX_PAIRS + ELEMENTS }>::new();
         let channels = values.start..values.end.min(filter.channels);
         for (index, channel) in channels.clone().enumerate() {
             bias[lanes.of_value::<S>(index)] = filter.bias.at(channel);
@@ -178,26 +203,62 @@ impl<'a, S: Simd> Winograd<'a, S> {
             for (element, left) in left.iter_mut().enumerate() {
                 let mut step = &mut regular[(element * self.pairs + pair) * width..][..width];
                 while !take_halves(left, step) {
-                    let (element, pair) = (element as u8, pair as u16);
-                    rests.push(Chunk { element, first: false, pair, steps: 1 }).ok()?;
+                    rests.push(Rest { element, pair }).ok()?;
                     step = spare.next()?;
                 }
             }
         }
-        for (level, list) in lists.chunks_exact_mut(1 + self.most_steps()).take(LEVELS).enumerate()
-        {
-            let (budget, mut count) = ((i32::MAX as usize / (LEVEL * (level + 1))) as u32, 0);
-            let mut add = |chunk: Chunk| {
-                count += 1;
-                list[count] = chunk.word();
-            };
-            for (element, steps) in regular.chunks(self.pairs * width).enumerate() {
-                plan_chunks(element as u8, steps.chunks(width), budget, &mut add);
-            }
-            rests.iter().copied().for_each(add);
-            list[0] = count as i32;
+        for (level, list) in lists.chunks_exact_mut(self.list_words()).take(LEVELS).enumerate() {
+            let budget = (((1 << 31) - (1 << LOW_BITS)) / (LEVEL * (level + 1))) as u32;
+            let (count, chunks) = list.split_at_mut(1);
+            let chunks = bytemuck::cast_slice_mut(chunks);
+            count[0] = self.plan((weights, width), &rests, budget, chunks).unwrap_or(0) as i32;
         }
         Some(())
+    }
+
+    /// Cuts each element's steps into the fewest `chunks` in which no lane's `Σ|w|` passes `budget`,
+    /// and returns their number, if there is room. `weights` is `[step][lane]`, `width` lanes wide.
+    #[inline(always)]
+    fn plan(
+        &self,
+        (weights, width): (&[i32], usize),
+        rests: &[Rest],
+        budget: u32,
+        chunks: &mut [Chunk],
+    ) -> Option<usize> {
+        let mut count = 0;
+        for element in 0..ELEMENTS {
+            let (first, inputs) = (count, [element, SECOND_HALF]);
+            for input in &inputs[..if element == HALVED { 2 } else { 1 }] {
+                let mut add = |pair: usize, step: usize, steps: usize| {
+                    let input = (input * self.element_words() + pair) as u16;
+                    let (step, steps, element) = (step as u16, steps as u16, element as u8);
+                    *chunks.get_mut(count)? = Chunk { input, step, steps, element, ends: 0 };
+                    count += 1;
+                    Some(())
+                };
+                let (mut start, mut sums, before) = (0, pair_sizes(&[]), element * self.pairs);
+                for pair in 0..self.pairs {
+                    let sizes = pair_sizes(&weights[(before + pair) * width..][..width]);
+                    sums.iter_mut().zip(sizes).for_each(|(sum, size)| *sum += size);
+                    // One step always fits: the least budget is 65534.
+                    if sums.iter().fold(0, |largest, &sum| sum.max(largest)) > budget {
+                        add(start, before + start, pair - start)?;
+                        (start, sums) = (pair, sizes);
+                    }
+                }
+                add(start, before + start, self.pairs - start)?;
+                for (rest, step) in rests.iter().zip(ELEMENTS * self.pairs..) {
+                    if rest.element == element {
+                        add(rest.pair, step, 1)?;
+                    }
+                }
+            }
+            chunks[first].ends |= FIRST;
+            chunks[count - 1].ends |= LAST;
+        }
+        Some(count)
     }
 }
 
@@ -220,28 +281,4 @@ fn take_halves(left: &mut [[i32; 2]], step: &mut [i32]) -> bool {
         done &= *left == [0; 2];
     }
     done
-}
-
-/// Cuts an element's steps into the fewest chunks in which no lane's `Σ|w|` passes `budget`.
-#[inline(always)]
-fn plan_chunks<'a>(
-    element: u8,
-    steps: impl Iterator<Item = &'a [i32]>,
-    budget: u32,
-    add: &mut impl FnMut(Chunk),
-) {
-    let (mut chunk, mut sums) =
-        (Chunk { element, first: true, pair: 0, steps: 0 }, pair_sizes(&[]));
-    for step in steps {
-        let sizes = pair_sizes(step);
-        sums.iter_mut().zip(sizes).for_each(|(sum, size)| *sum += size);
-        // One step always fits: the least budget is 65535.
-        if sums.iter().fold(0, |largest, &sum| sum.max(largest)) > budget {
-            add(chunk);
-            chunk = Chunk { element, first: false, pair: chunk.pair + chunk.steps, steps: 0 };
-            sums = sizes;
-        }
-        chunk.steps += 1;
-    }
-    add(chunk);
 }

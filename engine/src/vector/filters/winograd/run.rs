@@ -3,7 +3,10 @@
 use core::hint::black_box;
 use core::ops::Range;
 
-use super::{CACHED_WORDS, Chunk, ELEMENTS, LEVEL, SLOTS, Winograd, blocks};
+use super::{
+    CACHED_WORDS, CHUNK_WORDS, Chunk, ELEMENTS, FIRST, HALVED, LAST, LEVEL, LOW_BITS, SECOND_HALF,
+    SLOTS, Winograd, blocks,
+};
 use crate::Threads;
 use crate::arithmetic::in_range;
 use crate::geometry::Axis;
@@ -16,17 +19,13 @@ use crate::vector::simd::{MAX_LANES, Simd, largest_half, opaque};
 
 /// The most tiles of blocks that are transformed together.
 const MOST_TILES: usize = 4;
-/// The most low bits that the second form of a sum drops.
-const MOST_DROPPED: u8 = 16;
 
-/// One element of `M` for one vector of output channels.
+/// One element of `M` for one vector of output channels: `high·2^(low bits) + low`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Total<V> {
-    /// The sum of the chunks, modulo 2³².
-    wrapped: V,
-    /// The sum of the chunks, each shifted right by the dropped bits.
-    coarse: V,
+    high: V,
+    low: V,
 }
 
 /// The first output row or column of the block with this number.
@@ -44,16 +43,10 @@ impl<S: Simd> Winograd<'_, S> {
         S::TILE * if cached { 1 } else { MOST_TILES }
     }
 
-    /// Words from one element of a transformed block to the next. Vectors may overrun a source.
-    fn element_words(&self) -> usize {
-        let overrun = if self.filter.sources.len() > 1 { S::LANES - 1 } else { 0 };
-        (self.pairs + overrun).next_multiple_of(S::LANES)
-    }
-
     /// Words from one transformed block to the next. The last line keeps them in different sets of
     /// the cache.
     fn block_words(&self) -> usize {
-        ELEMENTS * self.element_words() + MAX_LANES
+        (ELEMENTS + 1) * self.element_words() + MAX_LANES
     }
 
     /// One thread's scratch: `[element][block][vector]` of totals, then the transformed blocks.
@@ -115,17 +108,19 @@ impl<S: Simd> Job<'_, S> {
                 (row, column) = if column + 1 < columns { (row, column + 1) } else { (row + 1, 0) };
             }
             let largest = self.transform_inputs(&origins, inputs);
-            if !in_range(largest.into()) {
+            let level = usize::from(largest).saturating_sub(1) / LEVEL;
+            let list = winograd.weight_words() + level * winograd.list_words();
+            let bundles = self.packed.chunks(winograd.bundle_words());
+            if !in_range(largest.into()) || bundles.clone().any(|words| words[list] == 0) {
                 (row, column) = (row + usize::from(column > 0), 0);
                 direct_peak = direct_peak.max(self.directly(first_row..row));
                 continue;
             }
-            let level = usize::from(largest).saturating_sub(1) / LEVEL;
-            for (bundle, words) in self.packed.chunks(winograd.bundle_words()).enumerate() {
-                let (vectors, lists) = words.split_at(winograd.weight_words());
-                let list = &lists[level * (1 + winograd.most_steps())..];
-                let (chunks, (values, lanes)) =
-                    (&list[1..][..list[0] as usize], winograd.bundle(bundle));
+            for (bundle, words) in bundles.enumerate() {
+                let chunks =
+                    bytemuck::cast_slice(&words[list + 1..][..CHUNK_WORDS * words[list] as usize]);
+                let (vectors, (values, lanes)) =
+                    (&words[..winograd.weight_words()], winograd.bundle(bundle));
                 let (bias, weights) = bytemuck::cast_slice(vectors).split_at(lanes.vectors());
                 let inputs = inputs.chunks(S::TILE * winograd.block_words());
                 for (origins, inputs) in origins.chunks(S::TILE).zip(inputs) {
@@ -207,71 +202,71 @@ impl<S: Simd> Job<'_, S> {
         )
     }
 
-    fn dropped_bits(&self) -> u8 {
-        MOST_DROPPED.min(self.winograd.filter.shift + 2)
+    fn low_bits(&self) -> u8 {
+        LOW_BITS.min(self.winograd.filter.shift + 2)
     }
 
     /// Sums `M` for `P` blocks and `V` vectors of output channels. Blocks past the last hold stale
     /// values, whose sums nobody reads.
     fn products<const P: usize, const V: usize>(
         &self,
-        chunks: &[i32],
+        chunks: &[Chunk],
         weights: &[S::V],
         inputs: &[i32],
         totals: &mut [i32],
     ) {
         let (simd, winograd) = (self.direct.simd, self.winograd);
-        let (element_words, block_words) = (winograd.element_words(), winograd.block_words());
+        let block_words = winograd.block_words();
         assert!(P == S::TILE && inputs.len() == P * block_words);
         let totals = bytemuck::cast_slice_mut::<_, S::V>(&mut totals[..Winograd::<S>::TOTAL_WORDS]);
         let totals = totals.as_mut_ptr().cast::<[[Total<S::V>; V]; P]>();
-        let (dropped, offsets) = (self.dropped_bits(), core::array::from_fn(|p| p * block_words));
+        let (low_bits, offsets) = (self.low_bits(), core::array::from_fn(|p| p * block_words));
         simd.enabled(
             #[inline(always)]
             move || {
-                let (offsets, dropped) = (black_box(offsets), simd.splat(dropped.into()));
-                let dropped = black_box(&dropped);
-                let mut step = weights.as_ptr().cast::<[S::V; V]>();
-                for &word in chunks {
-                    let chunk = Chunk::from_word(word);
-                    let first =
-                        usize::from(chunk.element) * element_words + usize::from(chunk.pair);
-                    let (mut values, end) = (
-                        inputs.as_ptr().wrapping_add(first),
-                        step.wrapping_add(chunk.steps.into()),
-                    );
-                    let mut sums = [[simd.start(simd.splat(0)); V]; P];
-                    // SAFETY: packing made chunks that stay within the weights, the pairs and the
-                    // elements, and whose first for each element comes before its others.
-                    unsafe {
-                        loop {
-                            multiply::<S, P, V, false>(simd, &mut sums, step, values, &offsets);
-                            (values, step) = (opaque(values.wrapping_add(1)), step.wrapping_add(1));
-                            if step == end {
-                                break;
-                            }
+                // In memory, the shift leaves the registers to the innermost loop.
+                let (offsets, shift) = (black_box(offsets), &Shift::new(simd, low_bits));
+                let (shift, zeros) = (black_box(shift), [[simd.start(simd.splat(0)); V]; P]);
+                let mut sums = zeros;
+                for chunk in chunks {
+                    let mut step =
+                        weights.as_ptr().cast::<[S::V; V]>().wrapping_add(chunk.step.into());
+                    let end = step.wrapping_add(chunk.steps.into());
+                    let mut values = inputs.as_ptr().wrapping_add(chunk.input.into());
+                    loop {
+                        // SAFETY: packing made chunks that stay within the weights and a block.
+                        unsafe {
+                            multiply::<S, P, V, false>(simd, &mut sums, step, values, &offsets)
+                        };
+                        (values, step) = (opaque(values.wrapping_add(1)), step.wrapping_add(1));
+                        if step == end {
+                            break;
                         }
-                        let totals = &mut *totals.add(chunk.element.into());
-                        macro_rules! keep {
-                            (|$old:pat_param, $new:ident| $sum:expr) => {
-                                for p in 0..P {
-                                    for v in 0..V {
-                                        let (total, wrapped) =
-                                            (&mut totals[p][v], simd.total(sums[p][v]));
-                                        let ($old, $new) = (total.wrapped, wrapped);
-                                        total.wrapped = $sum;
-                                        let ($old, $new) =
-                                            (total.coarse, simd.shift_right(wrapped, *dropped));
-                                        total.coarse = $sum;
-                                    }
+                    }
+                    // SAFETY: and within the elements.
+                    let totals = unsafe { &mut *totals.add(chunk.element.into()) };
+                    let shift = *shift;
+                    macro_rules! each {
+                        (|$total:ident, $sum:ident| $job:expr) => {
+                            for p in 0..P {
+                                for v in 0..V {
+                                    let ($total, $sum) = (&mut totals[p][v], &mut sums[p][v]);
+                                    $job;
                                 }
-                            };
-                        }
-                        if chunk.first {
-                            keep!(|_, new| new)
-                        } else {
-                            keep!(|old, new| simd.add(old, new))
-                        }
+                            }
+                        };
+                    }
+                    if chunk.ends & FIRST == 0 {
+                        each!(|total, sum| shift.carry(sum, &mut total.high));
+                    } else {
+                        each!(|total, sum| {
+                            total.high = shift.high(simd.total(*sum));
+                            *sum = simd.start(shift.low(simd.total(*sum)))
+                        });
+                    }
+                    if chunk.ends & LAST != 0 {
+                        each!(|total, sum| total.low = simd.total(*sum));
+                        sums = zeros;
                     }
                 }
             },
@@ -297,9 +292,9 @@ impl<S: Simd> Job<'_, S> {
         simd.enabled(
             #[inline(always)]
             move || {
-                let (shift, dropped) = (Shift::new(simd, filter.shift), self.dropped_bits());
-                let further = simd.splat((filter.shift + 2 - dropped).into());
-                let dropped = simd.splat(dropped.into());
+                let (shift, low_bits) = (Shift::new(simd, filter.shift), self.low_bits());
+                let further = simd.splat((filter.shift + 2 - low_bits).into());
+                let low_bits = simd.splat(low_bits.into());
                 let (mut bias_low, mut bias_high) = ([simd.splat(0); V], [simd.splat(0); V]);
                 for v in 0..V {
                     let bias = simd.shift_right(bias[v], simd.splat(operands.exponent as i32));
@@ -312,13 +307,11 @@ impl<S: Simd> Job<'_, S> {
                 for (p, &[y, x]) in origins.iter().take(P).enumerate() {
                     let mut sums = [[simd.splat(0); 4]; V];
                     for v in 0..V {
-                        let wrapped = gathered(simd, |element| totals[element][p][v].wrapped);
-                        let coarse = gathered(simd, |element| totals[element][p][v].coarse);
+                        let high = gathered(simd, |element| totals[element][p][v].high);
+                        let low = gathered(simd, |element| totals[element][p][v].low);
                         for n in 0..4 {
-                            // 4·sum = coarse·2^dropped + rest, and the rest is small.
-                            let rest = simd.sub(wrapped[n], simd.shift_left(coarse[n], dropped));
-                            let rest = simd.shift_right(simd.add(rest, bias_low[v]), dropped);
-                            let high = simd.shift_right(simd.add(coarse[n], rest), further);
+                            let carried = simd.shift_right(simd.add(low[n], bias_low[v]), low_bits);
+                            let high = simd.shift_right(simd.add(high[n], carried), further);
                             sums[v][n] = simd.add(high, bias_high[v]);
                         }
                     }
@@ -397,9 +390,15 @@ impl<S: Simd> Block<S> {
                     zero
                 }
             };
-            let mut to = self.to.wrapping_add(pair);
+            let mut write = |element: usize, result: S::V| {
+                *peak = simd.peak_halves(*peak, result);
+                let to = self.to.wrapping_add(pair + element * self.element_words);
+                // SAFETY: the caller's promise.
+                unsafe { to.cast::<S::V>().write_unaligned(result) };
+            };
+            let mut outer = zero;
             macro_rules! row {
-                ($combine:ident, $first:literal, $second:literal) => {
+                ($element:expr, $combine:ident, $first:literal, $second:literal) => {
                     let mut sums = [zero; 4];
                     for n in 0..4 {
                         sums[n] = simd.$combine(value($first, n), value($second, n));
@@ -407,27 +406,24 @@ impl<S: Simd> Block<S> {
                     let [a, b, c, d] = sums;
                     // If b or c saturated, so does their sum or their difference.
                     if self.bright {
-                        *peak = simd.peak_halves(simd.peak_halves(*peak, a), d);
+                        outer = simd.peak_halves(simd.peak_halves(outer, a), d);
                     }
-                    let (sum, difference) =
-                        (simd.add_saturating_halves(b, c), simd.sub_saturating_halves(c, b));
-                    for result in [
-                        simd.sub_saturating_halves(a, c),
-                        sum,
-                        difference,
-                        simd.sub_saturating_halves(b, d),
-                    ] {
-                        *peak = simd.peak_halves(*peak, result);
-                        // SAFETY: the caller's promise.
-                        unsafe { to.cast::<S::V>().write_unaligned(result) };
-                        to = to.wrapping_add(self.element_words);
+                    write($element, simd.sub_saturating_halves(a, c));
+                    if $element + 1 == HALVED {
+                        write(HALVED, b);
+                        write(SECOND_HALF, c);
+                    } else {
+                        write($element + 1, simd.add_saturating_halves(b, c));
                     }
+                    write($element + 2, simd.sub_saturating_halves(c, b));
+                    write($element + 3, simd.sub_saturating_halves(b, d));
                 };
             }
-            row!(sub_saturating_halves, 0, 2);
-            row!(add_saturating_halves, 1, 2);
-            row!(sub_saturating_halves, 2, 1);
-            row!(sub_saturating_halves, 1, 3);
+            row!(0, sub_saturating_halves, 0, 2);
+            row!(4, add_saturating_halves, 1, 2);
+            row!(8, sub_saturating_halves, 2, 1);
+            row!(12, sub_saturating_halves, 1, 3);
+            *peak = simd.max_unsigned_halves(*peak, outer);
         }
     }
 }
