@@ -25,7 +25,8 @@ fn with_rows() -> (Scratch, Array2<f32>) {
 #[test]
 fn run_gives_the_digest_of_clean_however_the_array_was_saved() {
     let (scratch, rows) = with_rows();
-    let cleaned = scratch.json(cleaning("wmap-t", &[]));
+    // Otherwise `clean` takes each band's zero level off first.
+    let cleaned = scratch.json(cleaning("wmap-t", &["--trust-inputs"]));
     let mut fortran = Array2::zeros(rows.dim().f());
     fortran.assign(&rows);
     write_npy(scratch.path("fortran.npy"), &fortran).unwrap();

@@ -65,7 +65,8 @@ impl<S: Simd> Shift<S> {
     }
 }
 
-/// Activates narrowed results, and keeps in `peak` the largest size of those that must be in range.
+/// Activates narrowed results, and keeps in `peak` the largest size of those that must be in range,
+/// or after a clip.
 /// `slopes(n)` has a [`Prelu`](Activation::Prelu)'s for `values[n]`.
 ///
 /// A table only has its results checked here. It needs too many registers for a tile, so a
@@ -100,6 +101,7 @@ pub(super) fn activate<S: Simd, const N: usize>(
         Activation::Clip { low, high } => {
             for n in 0..N {
                 values[n] = clamp(simd, values[n], [low, high]);
+                *peak = simd.peak_halves(*peak, values[n]);
             }
         }
         Activation::Table(_) => {

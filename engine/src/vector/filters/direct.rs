@@ -13,7 +13,6 @@ use super::tile::{Tile, Walk};
 use super::{Operands, Output};
 use crate::Threads;
 use crate::format::MAX_SOURCES;
-use crate::overflow::stretch;
 use crate::vector::share::share;
 use crate::vector::simd::{Simd, largest_half};
 
@@ -68,9 +67,8 @@ impl<S: Simd> Direct<'_, S> {
         let ([height, width], [rows, columns]) = (operands.source_size, operands.output_size);
         let phase = number / panels.bundles;
         let panel = panels.panel(phase, number % panels.bundles);
-        let (vectors, run) = panels.packed(self.packed, number, &panel);
+        let (vectors, run) = panels.packed(self.packed, number, &panel, operands.peak);
         let (bias, weights) = vectors.split_at(panel.lanes.vectors());
-        let (steps, run) = (weights.len() / bias.len(), stretch(run, operands.peak));
         let (phases, pixels) = (period(filter.down), usize::from(panels.blocking.period));
         let (down, across) = (advance(filter.down, phases), advance(filter.across, pixels));
         let (imagined, moved) = self.alignment();
@@ -103,7 +101,7 @@ impl<S: Simd> Direct<'_, S> {
                     output_steps: [phases * row_values, period_values],
                     bias,
                     weights,
-                    run: (run < steps).then_some(run),
+                    run,
                     shift: filter.shift,
                     exponent: operands.exponent,
                     store: store.cut(filled),

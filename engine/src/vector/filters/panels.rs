@@ -16,11 +16,12 @@ use super::store::Lanes;
 use super::{Connection, Filter};
 use crate::format::Numbers;
 use crate::geometry::Axis;
-use crate::overflow::{budget, longest_run};
+use crate::overflow::{budget, longest_run, stretch};
 use crate::vector::simd::{MAX_LANES, Simd};
 
-/// The words before a layer's panels, for each of them: where it starts, in vectors, and its run.
-const ENTRY: usize = 2;
+/// The words before a layer's panels, for each of them: where it starts, in vectors, its run, and
+/// the largest `Σ|w|` of a lane.
+const ENTRY: usize = 3;
 /// The cost of one step of one vector. Other costs are in this unit too.
 pub(super) const STEP_COST: usize = 16;
 
@@ -207,17 +208,19 @@ impl<'a, S: Simd> Panels<'a, S> {
         (self.table_words() + panels).next_multiple_of(MAX_LANES)
     }
 
-    /// The packed vectors of panel `number`, and how many of its steps can be summed without a
-    /// carry.
+    /// The packed vectors of panel `number`, and how many of its steps can be summed between carries
+    /// for values no larger than `peak`; `None` if all can.
     pub fn packed<'p>(
         &self,
         packed: &'p [i32],
         number: usize,
         panel: &Panel,
-    ) -> (&'p [S::V], usize) {
-        let entry = &packed[ENTRY * number..][..ENTRY];
-        let words = &packed[entry[0] as usize * S::LANES..][..self.panel_words(panel)];
-        (bytemuck::cast_slice(words), entry[1] as usize)
+        peak: u16,
+    ) -> (&'p [S::V], Option<usize>) {
+        let [start, run, size] = packed.as_chunks::<ENTRY>().0[number].map(|word| word as usize);
+        let words = &packed[start * S::LANES..][..self.panel_words(panel)];
+        let whole = size as u64 * u64::from(peak) <= u64::from(budget(self.filter.shift)) << 15;
+        (bytemuck::cast_slice(words), (!whole).then(|| stretch(run, peak)))
     }
 
     pub fn pack(&self, simd: S, packed: &mut [i32]) {
@@ -229,11 +232,11 @@ impl<'a, S: Simd> Panels<'a, S> {
                 let words = &mut words[panel.lanes.of_value::<S>(index)..];
                 self.pack_lane(number / self.bundles, &panel, value, words);
             }
-            let run = simd.enabled(
+            let [run, size] = simd.enabled(
                 #[inline(always)]
-                || self.run(&panel, words),
+                || self.bounds(&panel, words),
             );
-            let (entry, length) = ([(start / S::LANES) as i32, run as i32], words.len());
+            let (entry, length) = ([(start / S::LANES) as i32, run, size], words.len());
             packed[ENTRY * number..][..ENTRY].copy_from_slice(&entry);
             start += length;
         }
@@ -286,9 +289,9 @@ impl<'a, S: Simd> Panels<'a, S> {
         }
     }
 
-    /// The overflow proof for a panel's own order of steps.
+    /// The overflow proof for a panel's own order of steps: its run, and its largest `Σ|w|`.
     #[inline(always)]
-    fn run(&self, panel: &Panel, words: &[i32]) -> usize {
+    fn bounds(&self, panel: &Panel, words: &[i32]) -> [i32; 2] {
         let lanes = panel.lanes.vectors() * S::LANES;
         let run = longest_run::<{ 2 * MAX_LANES }>(
             self.steps(panel),
@@ -296,8 +299,16 @@ impl<'a, S: Simd> Panels<'a, S> {
             #[inline(always)]
             |step| pair_sizes(&words[(1 + step) * lanes..][..lanes]),
         );
+        let mut sizes = pair_sizes(&[]);
+        for step in words[lanes..].chunks(lanes) {
+            sizes
+                .iter_mut()
+                .zip(pair_sizes(step))
+                .for_each(|(sum, size)| *sum = sum.saturating_add(size));
+        }
+        let size = sizes.into_iter().fold(0, u32::max).min(i32::MAX as u32);
         // Loading the model proved that any one pair fits; a panel may have no steps at all.
-        run.max(1)
+        [run.max(1) as i32, size as i32]
     }
 }
 

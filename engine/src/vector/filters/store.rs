@@ -23,6 +23,16 @@ impl Lanes {
         if values > S::LANES { Self::Two } else { Self::One }
     }
 
+    /// Those of a tile of `V` vectors, which may multiply `BY_CHANNEL`.
+    #[inline(always)]
+    pub fn of<const V: usize, const BY_CHANNEL: bool>() -> Self {
+        match V {
+            _ if BY_CHANNEL => Self::EvenAndOdd,
+            1 => Self::One,
+            _ => Self::Two,
+        }
+    }
+
     pub fn vectors(self) -> usize {
         match self {
             Self::One => 1,
@@ -60,6 +70,8 @@ pub(super) struct Store<'a, S: Simd> {
     activation: Activation<'a>,
     /// For each value, where the activation has them.
     slopes: S::V,
+    /// Whether this is the commonest case: a ReLU on a whole vector.
+    whole_relu: bool,
 }
 
 impl<'a, S: Simd> Store<'a, S> {
@@ -72,12 +84,14 @@ impl<'a, S: Simd> Store<'a, S> {
             let slopes = bytemuck::cast_slice_mut::<S::V, i16>(&mut slopes);
             slopes.iter_mut().zip(channels).for_each(|(slope, c)| *slope = stored.at(c));
         }
-        Self { filled, overhangs: false, activation, slopes: slopes[0] }
+        let whole_relu = filled == 2 * S::LANES && matches!(activation, Activation::LeakyRelu(0));
+        Self { filled, overhangs: false, activation, slopes: slopes[0], whole_relu }
     }
 
     /// The same where the row ends after this many values.
     pub fn cut(self, filled: usize) -> Self {
-        Self { filled, overhangs: filled < self.filled, ..self }
+        let overhangs = filled < self.filled;
+        Self { filled, overhangs, whole_relu: self.whole_relu && !overhangs, ..self }
     }
 
     /// Checks and activates each of `results`, and writes it `offsets[p]` values from `output`.
@@ -92,13 +106,6 @@ impl<'a, S: Simd> Store<'a, S> {
         (output, offsets): (*mut i16, &[usize; P]),
         peak: &mut S::V,
     ) {
-        if self.overhangs {
-            core::hint::cold_path();
-            for p in 0..P {
-                results[p] = simd.and(results[p], first_halves::<S>(self.filled));
-            }
-        }
-        let results = activate(simd, self.activation, results, |_| self.slopes, peak);
         // A count that is known here becomes one plain store.
         macro_rules! write {
             ($count:expr) => {
@@ -108,6 +115,18 @@ impl<'a, S: Simd> Store<'a, S> {
                 }
             };
         }
+        if self.whole_relu {
+            results = activate(simd, Activation::LeakyRelu(0), results, |_| self.slopes, peak);
+            write!(2 * S::LANES);
+            return;
+        }
+        if self.overhangs {
+            core::hint::cold_path();
+            for p in 0..P {
+                results[p] = simd.and(results[p], first_halves::<S>(self.filled));
+            }
+        }
+        results = activate(simd, self.activation, results, |_| self.slopes, peak);
         if self.filled == 2 * S::LANES {
             write!(2 * S::LANES)
         } else if self.filled == S::LANES {

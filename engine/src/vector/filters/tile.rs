@@ -6,6 +6,9 @@ use super::store::{Lanes, Store};
 use crate::vector::activation::Shift;
 use crate::vector::simd::{Simd, opaque};
 
+/// The most steps of a sum that counts as short.
+const SHORT: usize = 128;
+
 /// The way through one source and its part of a panel, for the first output of a rectangle.
 ///
 /// Each row of taps is read as `spans` stretches of `span_steps` steps. A step takes the next pair
@@ -88,7 +91,21 @@ impl<S: Simd> Tile<'_, S> {
         columns: usize,
         peak: &mut S::V,
     ) {
-        let at = &mut Cursor { pixel: 0, value: 0, column: 0, columns };
+        // Short sums cannot hide the general tile's bookkeeping.
+        let is_short = self.run.is_none() && self.weights.len() <= SHORT * V;
+        let alike = self.walks.iter().all(|walk| walk.pitch == self.walks[0].pitch);
+        let tiles = if is_short && alike && self.tap_rows > 0 { columns / S::TILE } else { 0 };
+        // SAFETY: those tiles lie in the rectangle.
+        unsafe {
+            match S::TILE {
+                _ if tiles == 0 => {}
+                8 => self.straight::<8, V, BY_CHANNEL>(rows, tiles, peak),
+                _ => self.straight::<6, V, BY_CHANNEL>(rows, tiles, peak),
+            }
+        }
+        let (done, columns) = (tiles * S::TILE, columns - tiles * S::TILE);
+        let (pixel, value) = (done * self.source_steps[1], done * self.output_steps[1]);
+        let at = &mut Cursor { pixel, value, column: 0, columns };
         let (mut whole, mut rest) = (rows * columns / S::TILE, rows * columns % S::TILE);
         // One or two pixels cannot hide the loads of the weights: share them with a full tile.
         if whole > 0 && (1..3).contains(&rest) {
@@ -114,6 +131,92 @@ impl<S: Simd> Tile<'_, S> {
                 rest -= pixels;
             }
         }
+    }
+
+    /// Where the sums start and the whole steps of the bias, for each vector.
+    #[inline(always)]
+    fn biases<const V: usize>(&self, shift: Shift<S>) -> [[S::V; V]; 2] {
+        let (simd, mut parts) = (self.simd, [[self.bias[0]; V]; 2]);
+        for v in 0..V {
+            let bias = simd.shift_right(self.bias[v], simd.splat(self.exponent as i32));
+            (parts[0][v], parts[1][v]) = (shift.rounded(shift.low(bias)), shift.high(bias));
+        }
+        parts
+    }
+
+    /// Computes the first `tiles` tiles of `P` outputs in each of the rectangle's `rows`. The sums
+    /// must need no carry and have some taps, and all sources one pitch.
+    unsafe fn straight<const P: usize, const V: usize, const BY_CHANNEL: bool>(
+        &self,
+        rows: usize,
+        tiles: usize,
+        peak: &mut S::V,
+    ) {
+        let (simd, pitch) = (self.simd, self.walks[0].pitch);
+        let ([down, across], [row_values, values]) = (self.source_steps, self.output_steps);
+        let offsets = black_box(core::array::from_fn(|p| p * across * pitch));
+        let outputs = core::array::from_fn(|p| p * values);
+        let panel = self.weights.as_ptr().cast::<[S::V; V]>();
+        // Every span of every row of every source: its first values and its first step.
+        let mut spans = heapless::Vec::<_, SHORT>::new();
+        for walk in self.walks {
+            for (row, span) in (0..self.tap_rows).flat_map(|y| (0..walk.spans).map(move |x| (y, x)))
+            {
+                let values =
+                    walk.values.wrapping_add(row * walk.row_words + span * walk.column_words);
+                let step = walk.first_step + row * walk.row_steps + span * walk.span_steps;
+                spans.extend([(values, panel.wrapping_add(step))]);
+            }
+        }
+        // With one pitch, all sources have the same steps in a span.
+        let Walk { span_steps, column_words, .. } = self.walks[0];
+        let (spans, stride) = (&spans[..], if BY_CHANNEL { column_words } else { 1 });
+        simd.enabled(
+            #[inline(always)]
+            move || {
+                let shift = Shift::new(simd, self.shift);
+                // In memory, these leave the registers to the innermost loop.
+                let constants = (shift, self.biases::<V>(shift), outputs);
+                let (shift, [start, high], outputs) = black_box(&constants);
+                for row in 0..rows {
+                    let mut first = row * down * pitch;
+                    let mut output = self.output.wrapping_add(row * row_values);
+                    for _ in 0..tiles {
+                        let mut sums = [[simd.start(start[0]); V]; P];
+                        for p in 0..P {
+                            sums[p][V - 1] = simd.start(start[V - 1]);
+                        }
+                        for &(values, mut step) in spans {
+                            let (mut values, end) =
+                                (values.wrapping_add(first), step.wrapping_add(span_steps));
+                            loop {
+                                // SAFETY: the taps in use lie in the panel and the sources.
+                                unsafe {
+                                    multiply::<S, P, V, BY_CHANNEL>(
+                                        simd, &mut sums, step, values, &offsets,
+                                    )
+                                };
+                                (values, step) =
+                                    (opaque(values.wrapping_add(stride)), step.wrapping_add(1));
+                                if step == end {
+                                    break;
+                                }
+                            }
+                        }
+                        let mut results = [simd.splat(0); P];
+                        for p in 0..P {
+                            let a = shift.result(sums[p][0], high[0]);
+                            let b = shift.result(sums[p][V - 1], high[V - 1]);
+                            results[p] = Lanes::of::<V, BY_CHANNEL>().narrow(simd, a, b);
+                        }
+                        // SAFETY: these outputs lie in the rectangle that `cover` was promised.
+                        unsafe { self.store.write(simd, results, (output, outputs), peak) };
+                        (first, output) =
+                            (first + P * across * pitch, output.wrapping_add(P * values));
+                    }
+                }
+            },
+        )
     }
 
     /// Moves `at` past the next `P` outputs, and gives their distances.
@@ -143,21 +246,11 @@ impl<S: Simd> Tile<'_, S> {
         peak: &mut S::V,
     ) {
         let simd = self.simd;
-        let lanes = match V {
-            _ if BY_CHANNEL => Lanes::EvenAndOdd,
-            1 => Lanes::One,
-            _ => Lanes::Two,
-        };
         simd.enabled(
             #[inline(always)]
             move || {
                 let shift = Shift::new(simd, self.shift);
-                let (mut bias_low, mut bias_high) = ([simd.splat(0); V], [simd.splat(0); V]);
-                for v in 0..V {
-                    let bias = simd.shift_right(self.bias[v], simd.splat(self.exponent as i32));
-                    (bias_low[v], bias_high[v]) =
-                        (shift.rounded(shift.low(bias)), shift.high(bias));
-                }
+                let [bias_low, bias_high] = self.biases::<V>(shift);
                 let endless = &mut Cursor { pixel: 0, value: 0, column: 0, columns: usize::MAX };
                 let (in_a_row, mut high) = (self.advance::<P>(endless), [bias_high; P]);
                 // In memory, these leave the registers to the innermost loop.
@@ -182,7 +275,7 @@ impl<S: Simd> Tile<'_, S> {
                         let result = |v: usize| (sums[p][v], high[p][v]);
                         let ((a, a_high), (b, b_high)) = (result(0), result(V - 1));
                         let (a, b) = (shift.result(a, a_high), shift.result(b, b_high));
-                        results[p] = lanes.narrow(simd, a, b);
+                        results[p] = Lanes::of::<V, BY_CHANNEL>().narrow(simd, a, b);
                     }
                     let outputs = (self.output.wrapping_add(first.value), &distances.values);
                     // SAFETY: likewise.

@@ -171,8 +171,10 @@ impl<S: Simd> Run<'_, S> {
             let checked = run(activation);
             if in_range(checked.into()) {
                 let peak = match activation {
-                    Activation::Linear | Activation::LeakyRelu(_) | Activation::Prelu(_) => checked,
-                    Activation::Clip { low, high } => low.unsigned_abs().max(high.unsigned_abs()),
+                    Activation::Linear
+                    | Activation::LeakyRelu(_)
+                    | Activation::Prelu(_)
+                    | Activation::Clip { .. } => checked,
                     Activation::Tanh | Activation::Table(_) => i16::MAX as u16,
                 };
                 return Bound { peak, marked: false };

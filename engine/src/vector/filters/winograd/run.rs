@@ -288,7 +288,7 @@ impl<S: Simd> Job<'_, S> {
         // SAFETY: they have that size, and any bits are a vector.
         let totals = unsafe { &*totals.as_ptr().cast::<[[[Total<S::V>; V]; P]; ELEMENTS]>() };
         let store = Store::<S>::new(operands.activation, values.clone(), filter.pitch);
-        let lanes = if V == 1 { Lanes::One } else { Lanes::Two };
+        let lanes = Lanes::of::<V, false>();
         simd.enabled(
             #[inline(always)]
             move || {
