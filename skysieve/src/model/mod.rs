@@ -27,7 +27,7 @@ use crate::{Card, Error, ErrorKind, Result};
 const SHARE: usize = 1 << 15;
 /// The input steps of a stream that go through one layer at a time: whole tiles on every kernel,
 /// whose tensors stay in cache.
-const STREAM_BLOCK: usize = 768;
+const STREAM_BLOCK: usize = 1536;
 
 struct Storage {
     file: Cow<'static, [u8]>,

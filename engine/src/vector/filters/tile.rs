@@ -1,13 +1,14 @@
 //! A filter's innermost tile: a few pixels by one or two vectors of outputs, in registers.
 
 use core::hint::black_box;
+use core::ops::Range;
 
 use super::store::{Lanes, Store};
 use crate::vector::activation::Shift;
 use crate::vector::simd::{Simd, opaque};
 
 /// The most steps of a sum that counts as short.
-const SHORT: usize = 128;
+const SHORT: usize = 192;
 
 /// The way through one source and its part of a panel, for the first output of a rectangle.
 ///
@@ -67,6 +68,15 @@ struct Distances<const P: usize> {
     values: [usize; P],
 }
 
+/// Steps of a short sum that follow each other in a source and in the panel.
+struct Stretch<W> {
+    /// Whether the sums carry before them.
+    carries: bool,
+    /// Their first values, for the first output of the rectangle.
+    values: *const i32,
+    weights: Range<*const W>,
+}
+
 impl<S: Simd> Tile<'_, S> {
     /// Computes a rectangle of this size, and keeps the largest size of its results in `peak`.
     ///
@@ -92,9 +102,9 @@ impl<S: Simd> Tile<'_, S> {
         peak: &mut S::V,
     ) {
         // Short sums cannot hide the general tile's bookkeeping.
-        let is_short = self.run.is_none() && self.weights.len() <= SHORT * V;
+        let is_short = self.weights.len() <= SHORT * V;
         let alike = self.walks.iter().all(|walk| walk.pitch == self.walks[0].pitch);
-        let tiles = if is_short && alike && self.tap_rows > 0 { columns / S::TILE } else { 0 };
+        let tiles = if is_short && alike { columns / S::TILE } else { 0 };
         // SAFETY: those tiles lie in the rectangle.
         unsafe {
             match S::TILE {
@@ -144,8 +154,32 @@ impl<S: Simd> Tile<'_, S> {
         parts
     }
 
+    /// All the steps in use of a short sum, in order. Each takes the values `stride` words on.
+    fn stretches<const V: usize>(&self, stride: usize) -> heapless::Vec<Stretch<[S::V; V]>, SHORT> {
+        let (panel, run) = (self.weights.as_ptr().cast::<[S::V; V]>(), self.run.unwrap_or(SHORT));
+        let (mut stretches, mut carry_at) = (heapless::Vec::new(), self.walks[0].first_step + run);
+        for walk in self.walks {
+            for (row, span) in (0..self.tap_rows).flat_map(|y| (0..walk.spans).map(move |x| (y, x)))
+            {
+                let mut values =
+                    walk.values.wrapping_add(row * walk.row_words + span * walk.column_words);
+                let mut step = walk.first_step + row * walk.row_steps + span * walk.span_steps;
+                let end = step + walk.span_steps;
+                while step < end {
+                    let carries = step >= carry_at;
+                    carry_at = if carries { step + run } else { carry_at };
+                    let stop = end.min(carry_at);
+                    let weights = panel.wrapping_add(step)..panel.wrapping_add(stop);
+                    stretches.extend([Stretch { carries, values, weights }]);
+                    (values, step) = (values.wrapping_add((stop - step) * stride), stop);
+                }
+            }
+        }
+        stretches
+    }
+
     /// Computes the first `tiles` tiles of `P` outputs in each of the rectangle's `rows`. The sums
-    /// must need no carry and have some taps, and all sources one pitch.
+    /// must be short, and all sources have one pitch.
     unsafe fn straight<const P: usize, const V: usize, const BY_CHANNEL: bool>(
         &self,
         rows: usize,
@@ -156,28 +190,17 @@ impl<S: Simd> Tile<'_, S> {
         let ([down, across], [row_values, values]) = (self.source_steps, self.output_steps);
         let offsets = black_box(core::array::from_fn(|p| p * across * pitch));
         let outputs = core::array::from_fn(|p| p * values);
-        let panel = self.weights.as_ptr().cast::<[S::V; V]>();
-        // Every span of every row of every source: its first values and its first step.
-        let mut spans = heapless::Vec::<_, SHORT>::new();
-        for walk in self.walks {
-            for (row, span) in (0..self.tap_rows).flat_map(|y| (0..walk.spans).map(move |x| (y, x)))
-            {
-                let values =
-                    walk.values.wrapping_add(row * walk.row_words + span * walk.column_words);
-                let step = walk.first_step + row * walk.row_steps + span * walk.span_steps;
-                spans.extend([(values, panel.wrapping_add(step))]);
-            }
-        }
-        // With one pitch, all sources have the same steps in a span.
-        let Walk { span_steps, column_words, .. } = self.walks[0];
-        let (spans, stride) = (&spans[..], if BY_CHANNEL { column_words } else { 1 });
+        let stride = if BY_CHANNEL { self.walks[0].column_words } else { 1 };
+        let stretches = &self.stretches::<V>(stride)[..];
         simd.enabled(
             #[inline(always)]
             move || {
                 let shift = Shift::new(simd, self.shift);
                 // In memory, these leave the registers to the innermost loop.
                 let constants = (shift, self.biases::<V>(shift), outputs);
-                let (shift, [start, high], outputs) = black_box(&constants);
+                let (shift, [start, bias_high], outputs) = black_box(&constants);
+                let high = &mut [*bias_high; P];
+                let (high, stride) = (black_box(high), if BY_CHANNEL { stride } else { 1 });
                 for row in 0..rows {
                     let mut first = row * down * pitch;
                     let mut output = self.output.wrapping_add(row * row_values);
@@ -186,9 +209,12 @@ impl<S: Simd> Tile<'_, S> {
                         for p in 0..P {
                             sums[p][V - 1] = simd.start(start[V - 1]);
                         }
-                        for &(values, mut step) in spans {
-                            let (mut values, end) =
-                                (values.wrapping_add(first), step.wrapping_add(span_steps));
+                        for Stretch { carries, values, weights } in stretches {
+                            if *carries {
+                                carry(*shift, &mut sums, high);
+                            }
+                            let (mut values, mut step) =
+                                (values.wrapping_add(first), weights.start);
                             loop {
                                 // SAFETY: the taps in use lie in the panel and the sources.
                                 unsafe {
@@ -198,19 +224,21 @@ impl<S: Simd> Tile<'_, S> {
                                 };
                                 (values, step) =
                                     (opaque(values.wrapping_add(stride)), step.wrapping_add(1));
-                                if step == end {
+                                if step == weights.end {
                                     break;
                                 }
                             }
                         }
-                        let mut results = [simd.splat(0); P];
-                        for p in 0..P {
-                            let a = shift.result(sums[p][0], high[0]);
-                            let b = shift.result(sums[p][V - 1], high[V - 1]);
-                            results[p] = Lanes::of::<V, BY_CHANNEL>().narrow(simd, a, b);
-                        }
                         // SAFETY: these outputs lie in the rectangle that `cover` was promised.
-                        unsafe { self.store.write(simd, results, (output, outputs), peak) };
+                        unsafe {
+                            self.finish::<P, V, BY_CHANNEL>(
+                                *shift,
+                                sums,
+                                (high, bias_high),
+                                (output, outputs),
+                                peak,
+                            )
+                        };
                         (first, output) =
                             (first + P * across * pitch, output.wrapping_add(P * values));
                     }
@@ -270,22 +298,43 @@ impl<S: Simd> Tile<'_, S> {
                     let pixels = (first.pixel, &distances.pixels);
                     // SAFETY: these outputs lie in the rectangle that `cover` was promised.
                     let sums = unsafe { self.sum::<P, V, BY_CHANNEL>(bias_low, pixels, high) };
-                    let mut results = [simd.splat(0); P];
-                    for p in 0..P {
-                        let result = |v: usize| (sums[p][v], high[p][v]);
-                        let ((a, a_high), (b, b_high)) = (result(0), result(V - 1));
-                        let (a, b) = (shift.result(a, a_high), shift.result(b, b_high));
-                        results[p] = Lanes::of::<V, BY_CHANNEL>().narrow(simd, a, b);
-                    }
                     let outputs = (self.output.wrapping_add(first.value), &distances.values);
                     // SAFETY: likewise.
-                    unsafe { self.store.write(simd, results, outputs, peak) };
-                    if self.run.is_some() {
-                        *high = [bias_high; P];
-                    }
+                    unsafe {
+                        self.finish::<P, V, BY_CHANNEL>(
+                            shift,
+                            sums,
+                            (high, &bias_high),
+                            outputs,
+                            peak,
+                        )
+                    };
                 }
             },
         )
+    }
+
+    /// Rescales and stores a tile's sums, and sets `high` back to the bias's for the next.
+    #[inline(always)]
+    unsafe fn finish<const P: usize, const V: usize, const BY_CHANNEL: bool>(
+        &self,
+        shift: Shift<S>,
+        sums: [[S::Sum; V]; P],
+        (high, bias_high): (&mut [[S::V; V]; P], &[S::V; V]),
+        outputs: (*mut i16, &[usize; P]),
+        peak: &mut S::V,
+    ) {
+        let mut results = [bias_high[0]; P];
+        for p in 0..P {
+            let first = shift.result(sums[p][0], high[p][0]);
+            let last = shift.result(sums[p][V - 1], high[p][V - 1]);
+            results[p] = Lanes::of::<V, BY_CHANNEL>().narrow(self.simd, first, last);
+        }
+        // SAFETY: the caller's outputs lie in the rectangle.
+        unsafe { self.store.write(self.simd, results, outputs, peak) };
+        if self.run.is_some() {
+            *high = [*bias_high; P];
+        }
     }
 
     /// What is left of the sums of `P` outputs after any carries into `high`.
@@ -321,12 +370,7 @@ impl<S: Simd> Tile<'_, S> {
                     let (mut values, end) = (span, step.wrapping_add(walk.span_steps));
                     loop {
                         if step >= carry_at {
-                            let shift = Shift::new(simd, self.shift);
-                            for p in 0..P {
-                                for v in 0..V {
-                                    shift.carry(&mut sums[p][v], &mut high[p][v]);
-                                }
-                            }
+                            carry(Shift::new(simd, self.shift), &mut sums, high);
                             carry_at = step.wrapping_add(run);
                         }
                         let stop = end.min(carry_at);
@@ -359,6 +403,19 @@ impl<S: Simd> Tile<'_, S> {
             }
         }
         sums
+    }
+}
+
+#[inline(always)]
+fn carry<S: Simd, const P: usize, const V: usize>(
+    shift: Shift<S>,
+    sums: &mut [[S::Sum; V]; P],
+    high: &mut [[S::V; V]; P],
+) {
+    for p in 0..P {
+        for v in 0..V {
+            shift.carry(&mut sums[p][v], &mut high[p][v]);
+        }
     }
 }
 
