@@ -3,8 +3,9 @@
 use std::fs;
 
 use engine::format::BOARD_LAYERS;
-use ndarray::{Array, Array1, Array2, ArrayD, Axis};
+use ndarray::{Array, Array1, Array2, Array3, ArrayD, Axis, s};
 use skysieve::card::{Separation, Target};
+use skysieve::sky::channels::{Channel, Encoder, Encoding};
 use skysieve::sky::simulate::Stream;
 use skysieve::sky::{Instrument, Stokes};
 use skysieve::{Card, npy};
@@ -159,5 +160,60 @@ fn a_model_too_deep_for_a_board_is_said_to_be() {
         let made = scratch.run(QUANTIZE.into_iter().chain(["-o", "net.sieve"]));
         let said = String::from_utf8_lossy(&made.stderr);
         assert!(made.status.success() && said.contains("a board takes") == warned, "{said}");
+    }
+}
+
+/// The built-in U-Net's output and its float network's, for QUIJOTE's noise, a faint sky and one
+/// source of this peak at 11 GHz, centred on row and column 4. A `glitch` is added to one
+/// of the network's inputs there.
+fn quijote_beside(peak_uk: f64, glitch: f32) -> [Array3<f32>; 2] {
+    let (bands, pixel_arcmin) = (Instrument::load("quijote").unwrap().bands, 27.6f64);
+    let noise =
+        Vec::from_iter(bands.iter().map(|band| {
+            band.noise.polarization_power().sqrt() / (pixel_arcmin / 60.0).to_radians()
+        }));
+    let mut stream = Stream::new(1, 0, "noise");
+    let maps = Array::from_shape_fn((bands.len(), 2, 64, 64), |(band, stokes, y, x)| {
+        let arcmin = (y as f64 - 4.0).hypot(x as f64 - 4.0) * pixel_arcmin;
+        let beam = 0.5f64.powf((2.0 * arcmin / bands[band].fwhm_arcmin).powi(2));
+        let source = peak_uk * (bands[band].ghz / 11.1).powf(-2.3) * [1.0, 0.1][stokes];
+        let diffuse =
+            50.0 * (0.2 * (x + stokes * y) as f64).sin() * (bands[band].ghz / 11.1).powi(-3);
+        (source * beam + diffuse + noise[band] * stream.normal()) as f32
+    });
+    let weights =
+        Array::from_shape_fn((bands.len(), 64, 64), |(band, ..)| noise[band].powi(-2) as f32);
+    let channels = Vec::from_iter(
+        bands.iter().map(|band| Channel { ghz: band.ghz, fwhm_arcmin: band.fwhm_arcmin }),
+    );
+    let encoder = Encoder::new(
+        Encoding::Combined,
+        &channels,
+        Channel { ghz: 11.1, fwhm_arcmin: 60.0 },
+        pixel_arcmin,
+    );
+    let mut inputs = encoder.encode(maps.view(), weights.view()).inputs;
+    inputs[[0, 2, 4, 4]] += glitch;
+
+    let mut engine = Array3::zeros((2, 64, 64));
+    let model = skysieve::Model::load("quijote").unwrap();
+    model
+        .run(&Layout::ChannelsFirst.flatten(inputs.view()), engine.as_slice_mut().unwrap())
+        .unwrap();
+    let graph = trainer::onnx::import(include_bytes!("../../models/quijote.onnx")).unwrap();
+    [engine, trainer::reference::forward(&graph, inputs.view()).remove_axis(Axis(0))]
+}
+
+#[test]
+fn the_built_in_unet_cleans_the_crab_nebula_and_keeps_faint_sky_beside_any_source() {
+    // The Crab's polarized peak in QUIJOTE's beam is about 30 mK.
+    // The inputs' noise is about 100 µK.
+    for (peak_uk, glitch) in [(3e4, 0.0), (1e5, 0.0), (0.0, 1e7)] {
+        let [engine, float] = quijote_beside(peak_uk, glitch);
+        let withheld = engine.iter().filter(|value| value.is_nan()).count();
+        let [error, rms] =
+            [&engine - &float, float].map(|all| all.slice(s![.., 52.., 52..]).pow2().sum().sqrt());
+        println!("{peak_uk} µK: {withheld} withheld, far error {:.1e}", error / rms);
+        assert!(error < 0.01 * rms && (withheld == 0 || glitch > 0.0));
     }
 }

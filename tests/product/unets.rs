@@ -131,7 +131,7 @@ fn quijote_beats_a_wiener_filter_on_a_sky_made_with_healpy() {
 }
 
 #[test]
-fn quijote_scales_exactly_with_its_input() {
+fn quijote_scales_with_its_input() {
     let model = Model::load("quijote").unwrap();
     let problem = trainer::patch::Problem::new(&Recipe::load("quijote").unwrap()).unwrap();
     let inputs =
@@ -142,5 +142,10 @@ fn quijote_scales_exactly_with_its_input() {
         assert_eq!(model.run(&scaled, &mut outputs).unwrap(), 0);
         outputs.iter().map(|value| value / factor).collect::<Vec<_>>()
     });
-    assert!(plain == faint && plain == bright);
+    // A bright patch is run in passes, which round differently.
+    let squares = |values: &mut dyn Iterator<Item = f32>| values.map(|v| v * v).sum::<f32>();
+    for scaled in [faint, bright] {
+        let errors = squares(&mut scaled.iter().zip(&plain).map(|(a, b)| a - b));
+        assert!(errors <= 4e-6 * squares(&mut plain.iter().copied()));
+    }
 }
