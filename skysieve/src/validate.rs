@@ -67,7 +67,7 @@ impl FloatNetwork {
             (None, Origin::Memory) => return Err(Error::invalid("name the model's ONNX file")),
         };
         if !path.exists() {
-            let problem = "is not there; put the float network there, or name it with --onnx";
+            let problem = "is not there; put the float network there, or name it with `--onnx`";
             return Err(Error::file(&path, problem));
         }
         let graph = trainer::onnx::read(&path, Some(&model.input_axes()));

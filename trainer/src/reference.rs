@@ -6,7 +6,7 @@ use ndarray::{Array4, ArrayView4, Axis};
 use rayon::prelude::*;
 
 use crate::graph::Graph;
-use crate::network::{Activations, Device, Network, parameters, samples_per_shard};
+use crate::network::{Activations, BurnGraph, Device, parameters, samples_per_shard};
 
 /// The graph's output for each sample.
 ///
@@ -40,10 +40,10 @@ pub(crate) fn inspect<T: Send>(
     shards.enumerate().map(run).collect()
 }
 
-fn prepared<'a>(graph: &'a Graph, inputs: ArrayView4<f32>) -> Network<'a> {
+fn prepared<'a>(graph: &'a Graph, inputs: ArrayView4<f32>) -> BurnGraph<'a> {
     let samples = inputs.len_of(Axis(0));
     assert_eq!(inputs.dim(), graph.input_shape().batch(samples), "the graph takes another shape");
-    Network::new(graph, &parameters::gather(graph), Device::Cpu)
+    BurnGraph::new(graph, &parameters::gather(graph), Device::Cpu)
 }
 
 /// As in training; but a small perceptron takes more, to repay the fixed cost of each operation.

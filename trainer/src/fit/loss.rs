@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::{Job, Split};
-use crate::network::{Device, Network, add_to, samples_per_shard};
+use crate::network::{BurnGraph, Device, add_to, samples_per_shard};
 
 /// The most gradient values held at once by shards that wait to be added up.
 const WAITING_VALUES: usize = 1 << 24;
@@ -18,7 +18,7 @@ pub fn measure(
     samples: Range<u64>,
 ) -> (f64, Vec<f32>) {
     let (graph, training) = (job.graph, split == Split::Training);
-    let network = Network::new(graph, parameters, job.device);
+    let network = BurnGraph::new(graph, parameters, job.device);
     let values = (samples.end - samples.start) as f64 * graph.output_shape().values() as f64;
     let blank = || vec![0.0; if training { parameters.len() } else { 0 }];
     let size = match job.device == Device::Cpu {

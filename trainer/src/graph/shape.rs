@@ -83,7 +83,8 @@ impl Layout {
     /// The values of `[sample, channel, row, column]` in this layout's order.
     pub fn flatten(self, samples: ArrayView4<f32>) -> Vec<f32> {
         let order = if self == Self::ChannelsLast { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
-        samples.permuted_axes(order).iter().copied().collect()
+        let samples = samples.permuted_axes(order);
+        samples.as_standard_layout().as_slice().unwrap_or_default().to_vec()
     }
 }
 

@@ -75,14 +75,22 @@ impl Graph {
         let mut ratios = vec![[1, 1]];
         let mut period: usize = 1;
         for node in &self.nodes[1..] {
-            let Rate { up, down, .. } = self.rate(node);
+            let Rate { up, down, extra } = self.rate(node);
             let [over, under]: [usize; 2] = ratios[node.inputs[0]];
             let ratio = [over.checked_mul(up)?, under.checked_mul(down)?];
             let ratio = ratio.map(|part| part / gcd(ratio[0], ratio[1]));
             let in_step = node.inputs.iter().all(|&input| ratios[input] == [over, under]);
             let wraps = matches!(&node.op, Op::Pad(pad) if pad.mode == PadMode::Wrap);
             let tall = matches!(&node.op, Op::Conv(conv) | Op::ConvTranspose(conv) if conv.window.kernel[0] > 1);
-            if tall || node.shape.height > 1 || node.shape.width == 1 || wraps || !in_step {
+            // Aligned corners tie every position to the length.
+            let stretches = matches!(node.op, Op::Resize(_)) && extra != 0;
+            if tall
+                || stretches
+                || node.shape.height > 1
+                || node.shape.width == 1
+                || wraps
+                || !in_step
+            {
                 return None;
             }
             period = (period / gcd(period, ratio[1])).checked_mul(ratio[1])?;

@@ -29,7 +29,7 @@ const CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
 /// A graph with one set of parameters, ready to run. Its tensors have their channels last.
-pub(crate) struct Network<'a> {
+pub(crate) struct BurnGraph<'a> {
     graph: &'a Graph,
     layers: Vec<Option<Layer>>,
     device: burn::tensor::Device,
@@ -64,7 +64,7 @@ impl Activations {
     }
 }
 
-impl<'a> Network<'a> {
+impl<'a> BurnGraph<'a> {
     /// Takes the parameters as [`parameters::gather`] lays them out.
     pub fn new(graph: &'a Graph, parameters: &[f32], device: Device) -> Self {
         // Once glibc has freed a block this large, it stops handing each batch's buffers back to

@@ -55,7 +55,7 @@ fn batch(shape: Shape, stream: &mut Stream) -> Array4<f32> {
 /// The output, and the gradient of `Σ probe · output`.
 type Derivatives = (Vec<f32>, Vec<f32>);
 
-fn ours(network: &Network, inputs: &Array4<f32>, probe: &Array4<f32>) -> Derivatives {
+fn ours(network: &BurnGraph, inputs: &Array4<f32>, probe: &Array4<f32>) -> Derivatives {
     let activations = network.forward(inputs.view());
     let output = activations.array(network.graph.output());
     let mut gradient = vec![0.0; network.graph.parameters()];
@@ -153,8 +153,8 @@ fn outputs_and_gradients_match_burns_autodiff_on_both_paths() {
         let (parameters, flex) = (parameters::gather(&graph), Device::Cpu.burn());
         let as_on_a_gpu = |at, of: &[f32]| Convolution::on_device(at, of, &flex);
         let networks = [
-            Network::new(&graph, &parameters, Device::Cpu),
-            Network::with(&graph, &parameters, &flex, as_on_a_gpu),
+            BurnGraph::new(&graph, &parameters, Device::Cpu),
+            BurnGraph::with(&graph, &parameters, &flex, as_on_a_gpu),
         ];
         for network in networks {
             let found = ours(&network, &inputs, &probe);
@@ -195,7 +195,7 @@ fn a_transposed_convolution_with_output_padding_trains() {
     let conv = Conv::new(weights, bias, [1; 2], [1; 2], [5; 2]);
     graph.then("up", Op::ConvTranspose(conv)).unwrap();
     let (inputs, probe) = (batch(graph.input_shape(), stream), batch(graph.output_shape(), stream));
-    let network = Network::new(&graph, &parameters::gather(&graph), Device::Cpu);
+    let network = BurnGraph::new(&graph, &parameters::gather(&graph), Device::Cpu);
     assert_close(&ours(&network, &inputs, &probe).1, &by_autodiff(&graph, &inputs, &probe).1, 0);
 }
 

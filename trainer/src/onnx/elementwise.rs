@@ -34,6 +34,8 @@ pub(super) fn unary(call: &Call) -> Option<Op> {
         "Cosh" => Unary::Cosh,
         "Elu" => Unary::Elu { alpha: alpha(1.0), gamma: 1.0 },
         "Erf" => Unary::Erf,
+        // Not in the standard, but Keras writes its GELU with it.
+        "Erfc" => Unary::Erfc,
         "Exp" => Unary::Exp,
         "Floor" => Unary::Floor,
         "Gelu" if call.text("approximate", "none") == "tanh" => Unary::GeluTanh,

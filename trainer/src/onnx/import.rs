@@ -148,8 +148,13 @@ impl<'a> Walk<'a> {
                 call.op()
             ));
         }
-        if output > 0 && !matches!(call.op(), "Split" | "If") {
-            return Err(format!("only the first output of {} is supported", call.op()));
+        // A classifier's scores follow its label.
+        let first = usize::from(call.op() == "LinearClassifier");
+        if output != first && !matches!(call.op(), "Split" | "If") {
+            return Err(format!(
+                "output {output} of {} is not supported; use only its values",
+                call.op()
+            ));
         }
         let constant = match call.op() {
             "Constant" => Constant::literal(&call, self.file.folder.as_deref())?,

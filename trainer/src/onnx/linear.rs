@@ -8,7 +8,7 @@ use super::constant::Constant;
 use super::flow::{Axis, Factor, Flow, SPATIAL, count};
 use super::import::Builder;
 use super::proto::DataType;
-use crate::graph::Op;
+use crate::graph::{Op, Unary};
 
 impl Builder {
     /// Gemm and MatMul, with the weights on either side.
@@ -60,16 +60,34 @@ impl Builder {
     }
 
     /// scikit-learn's linear models.
-    pub fn linear_regressor(&mut self, call: &Call) -> Outcome<Flow> {
-        let (flow, targets) = (call.flow(0)?, call.int("targets", 1).max(1) as usize);
+    pub fn linear_model(&mut self, call: &Call) -> Outcome<Flow> {
+        let flow = call.flow(0)?;
         let [weights, bias] = ["coefficients", "intercepts"]
             .map(|name| Array1::from(call.floats(name).unwrap_or_default()).mapv(|v| v as f32));
-        let shape = (targets, weights.len() / targets);
-        let weights = weights.into_shape_with_order(shape).ok().filter(|all| !all.is_empty());
-        let weights =
-            weights.filter(|_| flow.rank() == 2 && call.text("post_transform", "NONE") == "NONE");
-        let weights = weights.ok_or("it is not a plain linear model of a vector")?;
-        self.contract(flow, 1, weights, if bias.is_empty() { Array1::zeros(targets) } else { bias })
+        let inputs = flow
+            .dims()
+            .get(1)
+            .copied()
+            .filter(|_| flow.rank() == 2)
+            .ok_or("its input is no vector")?;
+        let outputs = weights.len() / inputs;
+        let weights = weights
+            .into_shape_with_order((outputs, inputs))
+            .map_err(|_| "its coefficients do not fit its input")?;
+        let scores = self.contract(
+            flow,
+            1,
+            weights,
+            if bias.is_empty() { Array1::zeros(outputs) } else { bias },
+        )?;
+        match call.text("post_transform", "NONE").as_str() {
+            "NONE" => Ok(scores),
+            "SOFTMAX" if outputs > 1 => self.apply(&scores, Op::Softmax),
+            "LOGISTIC" if outputs > 1 => self.apply(&scores, Op::Unary(Unary::Sigmoid)),
+            other => {
+                Err(format!("its post_transform {other} is not supported; export its raw scores"))
+            }
+        }
     }
 
     /// A dense layer along the axis at `at`, which holds the channels and may hold flattened pixels.

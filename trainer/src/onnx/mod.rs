@@ -6,6 +6,7 @@ mod constant;
 mod elementwise;
 mod export;
 mod flow;
+mod gathered;
 mod import;
 mod linear;
 mod operators;
@@ -80,7 +81,7 @@ impl OnnxFile {
                     .join(" "),
             )
         })?;
-        let graph = model.graph.ok_or_else(|| damaged("it holds no graph"))?;
+        let mut graph = model.graph.ok_or_else(|| damaged("it holds no graph"))?;
         let opset = model.opset_import.iter().find(|set| matches!(&*set.domain, "" | "ai.onnx"));
         let opset = opset.ok_or_else(|| damaged("it names no operator set"))?.version;
         let nodes = graph.all_nodes().len();
@@ -89,6 +90,7 @@ impl OnnxFile {
         } else if nodes > MAX_NODES {
             format!("it has {nodes} nodes; the limit is {MAX_NODES}")
         } else {
+            gathered::recognize(&mut graph);
             return Ok(Self { graph, opset, folder: None });
         };
         Err(OnnxError::Unsupported(cause))

@@ -5,7 +5,7 @@ use super::elementwise::{self, Arithmetic};
 use super::flow::Flow;
 use super::import::Builder;
 use super::windows::Reduction;
-use super::{Outcome, rearrange};
+use super::{Outcome, gathered, rearrange};
 use crate::graph::Op;
 
 /// The operators that apply to tensors and to constants alike.
@@ -75,7 +75,14 @@ impl Builder {
                 Err("it is a Dropout in training mode; export the network for inference".to_owned())
             }
             "Gemm" | "MatMul" => self.dense(call),
-            "LinearRegressor" => self.linear_regressor(call),
+            "LinearRegressor" | "LinearClassifier" => self.linear_model(call),
+            // scikit-learn divides probabilities by their sum, which is 1 already.
+            "Normalizer"
+                if call.text("norm", "MAX") == "L1"
+                    && self.graph.nodes()[call.flow(0)?.node].op == Op::Softmax =>
+            {
+                call.flow(0).cloned()
+            }
             "BatchNormalization" => self.batch_normalization(call),
             "Scaler" => self.scaler(call),
             "Softmax" => self.softmax(call, false),
@@ -93,6 +100,7 @@ impl Builder {
             "GlobalMaxPool" => self.global_pool(call, Reduction::Max),
             "GlobalAveragePool" => self.global_pool(call, Reduction::Mean),
             "Resize" | "Upsample" => self.resize(call),
+            gathered::OPERATOR => self.interpolate(call),
             "Pad" => self.pad(call),
             "DepthToSpace" => rearrange::shuffle(call, true),
             "SpaceToDepth" => rearrange::shuffle(call, false),
@@ -159,6 +167,10 @@ pub(super) fn refusal(call: &Call) -> String {
         op @ ("ArgMax" | "ArgMin" | "TopK") => {
             (op, "export the scores, and choose among the outputs yourself")
         }
+        op @ "GatherND" => (
+            op,
+            "PyTorch writes it for adaptive pooling to a size that does not divide the input, so choose one that does",
+        ),
         op if op.starts_with("Random") || op == "Bernoulli" => {
             (op, "export the network without sampling")
         }

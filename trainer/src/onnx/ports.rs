@@ -92,7 +92,7 @@ impl<'a> Ports<'a> {
             let names = Vec::from_iter(inputs.iter().map(|input| &input.name));
             return Err(format!(
                 "it takes the inputs {names:?}; export it with one, and split that into channels \
-                 inside the network"
+                 inside the network. Keras turns a Normalization layer into inputs; use Rescaling"
             ));
         };
         let code = |port: &ValueInfo| port.tensor().map(|tensor| i64::from(tensor.elem_type));
@@ -226,7 +226,10 @@ impl Builder {
         };
         let layouts =
             [self.graph.input_layout, Layout::Vector, Layout::ChannelsFirst, Layout::ChannelsLast];
-        if let Some(layout) = layouts.into_iter().find(fits) {
+        // Channels that are shuffled into time must really be, for a stream to have that length.
+        let shuffled = flow.rank() == 3
+            && flow.factors.iter().any(|factors| factors.len() > 1 && factors[0].axis == Column);
+        if let Some(layout) = layouts.into_iter().find(fits).filter(|_| !shuffled) {
             return Ok((flow.clone(), layout));
         }
         let (plain, _) = self.plain(flow)?;

@@ -9,7 +9,7 @@ use super::rewrite::Bounds;
 /// Larger values mark missing pixels, as HEALPix's UNSEEN does.
 const LARGEST_INPUT: f32 = 1e30;
 /// A channel's bulk is judged from at most this many of its values.
-const BULK_VALUES: usize = 2048;
+const BULK_VALUES: usize = 512;
 /// Outliers lie more than these many times as far from a channel's median as nine tenths of its
 /// values do. For Gaussian noise that is 105σ and 13σ.
 const OUTLIER_LIMITS: [f32; 2] = [64.0, 8.0];

@@ -10,7 +10,9 @@ use super::calibration::{quantiles, spread_out};
 use super::program::Program;
 
 /// Medians and quantiles are taken over at most this many samples.
-const QUANTILE_SAMPLES: usize = 4096;
+const QUANTILE_SAMPLES: usize = 512;
+/// Of many pixels, ranges are first measured on an even spread of this many, and on the brightest.
+const MEASURED_PIXELS: [usize; 2] = [2048, 256];
 /// The most input channels for which a mix is tried.
 const MAX_MIXED: usize = 256;
 /// Standard deviations that a channel is taken to reach, whatever the samples reached.
@@ -118,6 +120,30 @@ pub(super) fn peaks(tensor: ArrayView4<f32>) -> Array2<f64> {
 pub(super) fn sizes(peaks: ArrayView2<f64>, level: &Array1<f64>) -> Array1<f64> {
     let share = |(peak, &level): (&f64, &f64)| if level > 0.0 { peak / level } else { 0.0 };
     peaks.map_axis(Axis(1), |peaks| peaks.iter().zip(level).map(share).fold(0.0, f64::max))
+}
+
+/// The pixels that most likely set the ranges, if there are many more.
+pub(super) fn telling(pixels: ArrayView4<f32>) -> Option<Array4<f32>> {
+    let ([spread, brightest], (count, channels, height, width)) = (MEASURED_PIXELS, pixels.dim());
+    if height * width > 1 || count <= 2 * spread {
+        return None;
+    }
+    let values = pixels.as_slice()?;
+    let mut peaks = vec![f32::MIN_POSITIVE; channels];
+    for pixel in values.chunks_exact(channels) {
+        peaks.iter_mut().zip(pixel).for_each(|(peak, value)| *peak = peak.max(value.abs()));
+    }
+    let size = |pixel: &[f32]| {
+        pixel.iter().zip(&peaks).fold(0f32, |size, (x, peak)| size.max(x.abs() / peak))
+    };
+    let mut sizes = Vec::from_iter(values.chunks_exact(channels).map(size).enumerate());
+    let (bright, ..) =
+        sizes.select_nth_unstable_by(brightest, |a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+    bright.sort_unstable_by_key(|sample| sample.0);
+    let chosen =
+        (0..spread).map(|k| k * count / spread).chain(bright.iter().map(|sample| sample.0));
+    let kept = Vec::from_iter(chosen.flat_map(|n| &values[n * channels..][..channels]).copied());
+    Array4::from_shape_vec((spread + brightest, channels, 1, 1), kept).ok()
 }
 
 /// Whether the brightest samples so outshine the common ones that one scale cannot serve both.

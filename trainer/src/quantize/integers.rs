@@ -261,7 +261,12 @@ impl Rounding<'_> {
             // could fill the range.
             let bound = weights.taps.row(c).fold(0.0, |sum, tap| sum + tap.abs()) * FULL
                 + weights.bias[c].abs();
-            (range[c].min(bound * 1.01) / FULL).max(norms[c] / 64.0).max(1e-30)
+            // Behind a clip, certainty is worth one bit.
+            let certain = self.margin.clips == Clips::AnyInput
+                && self.clipped().is_some()
+                && bound < 2.0 * range[c];
+            let reach = if certain { bound * 1.01 } else { range[c].min(bound * 1.01) };
+            (reach / FULL).max(norms[c] / 64.0).max(1e-30)
         };
         let shared =
             |c: usize| (c % period..shape.channels).step_by(period).map(step).fold(0.0, f64::max);

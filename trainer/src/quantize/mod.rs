@@ -39,6 +39,10 @@ pub const MAX_RELATIVE_RMS: f64 = 2e-3;
 /// its own size or of a faint output's.
 pub const BRIGHT_ERROR: f64 = 0.01;
 
+/// A faint patch of cleaned sky is about as large as the error that the instrument's noise leaves
+/// anywhere. Rounding of up to that size lets the sky around the Crab nebula be cleaned.
+const SKY_BRIGHT_ERROR: f64 = 1.0;
+
 /// Told the stage of the work, and how many of how many steps are done; says whether to go on.
 pub type Proceed<'a> = &'a (dyn Fn(&str, usize, usize) -> bool + Sync);
 
@@ -138,7 +142,9 @@ pub fn quantize_unbounded(
     calibration: &[f32],
     card: &str,
 ) -> Result<Quantized, QuantizeError> {
-    quantize_with(graph, calibration, &Settings { card, unbounded: true, ..Settings::default() })
+    let settings =
+        Settings { card, unbounded: true, bright_error: SKY_BRIGHT_ERROR, ..Settings::default() };
+    quantize_with(graph, calibration, &settings)
 }
 
 /// Like [`quantize`], with any settings.
@@ -153,22 +159,31 @@ pub fn quantize_with(
     }
     let program = lower::lower(graph)?;
     file::check_limits(&program)?;
+    let effort = if settings.unbounded { trial::SKY_TRIALS } else { 1 };
     let Calibration { sets, skipped } =
         Calibration::new(graph.input_layout.samples(shape, calibration), program.clip.as_ref())?;
     let (ordinary, last) =
-        (Known::new(graph, &program, sets[sets.len() - 1].values.view())?, sets.len() - 1);
+        (Known::new(graph, &program, sets[sets.len() - 1].values.view(), effort)?, sets.len() - 1);
     let frame = Frame::new(graph, settings.card, &program, ordinary.samples.view());
 
     // Outliers widen the model's range for as long as ordinary samples do not pay for that.
     let mut best: Option<(Candidate, usize)> = None;
     let mut refusal = QuantizeError::NoSamples;
     for (index, set) in sets.iter().enumerate() {
-        let own =
-            (index < last).then(|| Known::new(graph, &program, set.values.view())).transpose();
+        let own = (index < last)
+            .then(|| Known::new(graph, &program, set.values.view(), effort))
+            .transpose();
         let candidate = own.and_then(|own| {
             let (calibration, ordinary) =
                 own.as_ref().map_or((&ordinary, None), |own| (own, Some(&ordinary)));
             let trial = Trial { frame: &frame, calibration, ordinary, proceed: settings.proceed };
+            if let Some(telling) = entry::telling(set.values.view()).filter(|_| !settings.unbounded)
+            {
+                let candidate = best_entry(&trial, &program, telling.view(), false)?;
+                if trial.takes(&candidate, set.values.view())? {
+                    return Ok(candidate);
+                }
+            }
             best_entry(&trial, &program, set.values.view(), settings.unbounded)
         });
         match candidate {

@@ -18,6 +18,8 @@ const BRIGHT: f64 = 1024.0;
 const GLITCH: f64 = 1e6;
 /// The sides of the blocks of one sign that probe a patch.
 const BLOCKS: [usize; 3] = [1, 4, 16];
+/// A patch with this side has room for two rows of each.
+const LARGE_SIDE: usize = 96;
 
 /// The least and the greatest finite value in each channel of a stage, before its activation.
 #[derive(Clone)]
@@ -118,15 +120,18 @@ impl Ranges {
                 stage.sources.iter().all(|&source| bounded[source]) && !stage.activation.saturates()
             }));
             if guarded.contains(&true) {
-                [glitched, flooded] =
-                    [probe(glitches(shape), &largest)?, probe(signs(shape), &largest)?].map(
-                        |all| {
-                            all.into_iter()
-                                .zip(&guarded)
-                                .map(|(extent, &guarded)| guarded.then_some(extent))
-                                .collect()
-                        },
-                    );
+                // Signs alone reach too few of the corners of clips that follow a filter.
+                let (mut flood, mut stream) = (signs(shape), Stream::new(0, 0, "flood"));
+                if program.clip.is_none() {
+                    flood.mapv_inplace(|sign| sign * stream.random::<f32>());
+                }
+                [glitched, flooded] = [probe(glitches(shape), &largest)?, probe(flood, &largest)?]
+                    .map(|all| {
+                        all.into_iter()
+                            .zip(&guarded)
+                            .map(|(extent, &guarded)| guarded.then_some(extent))
+                            .collect()
+                    });
             }
             let (seen, probed) = (run(tensor, None)?, probe(signs(shape), &usual)?);
             return Ok(Self { exponent, samples, level, seen, probed, glitched, flooded });
@@ -176,13 +181,22 @@ pub(super) fn centre_exit(program: &mut Program) -> Result<(), GraphError> {
     Ok(())
 }
 
-/// Random signs: many pixels, or a few patches made of blocks of several sizes.
+/// Random signs: many pixels, or blocks of several sizes. Those fill a patch each, or a strip each
+/// of a patch that is large enough.
 fn signs(shape: Shape) -> Array4<f32> {
-    let blocks = if shape.size() == [1, 1] { vec![1; 512] } else { BLOCKS.to_vec() };
+    let strips = shape.height.min(shape.width) >= LARGE_SIDE;
+    let samples = if shape.size() == [1, 1] {
+        512
+    } else if strips {
+        1
+    } else {
+        BLOCKS.len()
+    };
     let mut stream = Stream::new(0, 0, "range probes");
-    let signs = Array4::from_shape_simple_fn(shape.batch(blocks.len()), || stream.random::<bool>());
+    let signs = Array4::from_shape_simple_fn(shape.batch(samples), || stream.random::<bool>());
     Array4::from_shape_fn(signs.dim(), |(n, c, y, x)| {
-        if signs[[n, c, y / blocks[n], x / blocks[n]]] { 1.0 } else { -1.0 }
+        let block = BLOCKS[if strips { y * BLOCKS.len() / shape.height } else { n % BLOCKS.len() }];
+        if signs[[n, c, y - y % block, x - x % block]] { 1.0 } else { -1.0 }
     })
 }
 

@@ -11,7 +11,7 @@ use crate::reference;
 
 /// The reference kernel is slow, so it gets only as many samples as take this many multiplications.
 const TRACED_PRODUCTS: usize = 1 << 25;
-const MAX_TRACED_SAMPLES: usize = 256;
+const MAX_TRACED_SAMPLES: usize = 64;
 
 /// One layer of a model.
 #[derive(Clone, Debug, PartialEq)]

@@ -36,7 +36,9 @@ const PRECISIONS: [f64; 5] = [250.0, 500.0, 1000.0, 2000.0, 4000.0];
 
 /// Options are compared on as many samples as take this many multiplications.
 const TRIAL_PRODUCTS: usize = 1 << 28;
-const MAX_TRIAL_SAMPLES: usize = 1 << 12;
+const MAX_TRIAL_SAMPLES: usize = 1 << 11;
+/// Skies differ so much in brightness that a model for all of them is tried on this many times more.
+pub(super) const SKY_TRIALS: usize = 16;
 
 /// How far the engine is from the float network. Infinite if an output is withheld.
 #[derive(Clone, Copy)]
@@ -83,9 +85,13 @@ impl Known {
         graph: &Graph,
         program: &Program,
         samples: ArrayView4<f32>,
+        effort: usize,
     ) -> Result<Self, QuantizeError> {
-        let samples =
-            spread_out(samples, (TRIAL_PRODUCTS / program.products()).clamp(2, MAX_TRIAL_SAMPLES));
+        let samples = spread_out(
+            samples,
+            (TRIAL_PRODUCTS.saturating_mul(effort) / program.products())
+                .clamp(2, effort * MAX_TRIAL_SAMPLES),
+        );
         let outputs = reference::forward(graph, samples.view());
         let wide = outputs.mapv(f64::from);
         let squares =
@@ -144,18 +150,27 @@ impl Trial<'_> {
             }
         }
         let (margin, mut integers, mut score) = found?;
-        let mut previous = None;
+        let (finest, mut previous) = (score.of_variation, None);
+        let enough = GOOD.max(finest / WORTHWHILE.sqrt());
+        // The weights' error adds in quadrature, and falls in proportion to their size.
+        let mut least = 0.0;
         for (tried, precision) in PRECISIONS.into_iter().enumerate() {
             self.step("sizing weights", tried, PRECISIONS.len())?;
+            if precision < least {
+                continue;
+            }
             let coarse = Integers::round(&program, ranges, margin, precision)?;
             if previous.as_ref() != Some(&coarse) {
                 let new = self.score(&program, &coarse, ranges.exponent)?;
-                let near_best = new.of_variation * WORTHWHILE.sqrt() <= score.of_variation
-                    && new.of_rms <= TOLERABLE;
-                if new.of_variation <= GOOD || near_best {
+                if new.of_variation <= GOOD
+                    || (new.of_variation <= enough && new.of_rms <= TOLERABLE)
+                {
                     (integers, score) = (coarse, new);
                     break;
                 }
+                let excess = |error: f64| (error * error - finest * finest).max(0.0).sqrt();
+                least =
+                    WORTHWHILE * precision * (excess(new.of_variation) / excess(enough)).min(8.0);
             }
             previous = Some(coarse);
         }
@@ -194,6 +209,18 @@ impl Trial<'_> {
             }
         }
         best.ok_or(refusal)
+    }
+
+    /// Whether the candidate gives an output for every one of these samples.
+    pub fn takes(
+        &self,
+        candidate: &Candidate,
+        samples: ArrayView4<f32>,
+    ) -> Result<bool, QuantizeError> {
+        let passes = candidate.exponent.then_some(ONE_PASS);
+        let model = self.frame.encode(&candidate.program, &candidate.integers, passes, 0)?;
+        let outputs = file::run(&model, &self.frame.graph.input_layout.flatten(samples))?;
+        Ok(outputs.iter().all(|output| output.is_finite()))
     }
 
     fn step(&self, stage: &str, done: usize, total: usize) -> Result<(), QuantizeError> {

@@ -315,6 +315,21 @@ def series():
     yield model((3, 40), conv, op("Gather", ..., np.int64(-1), axis=2))
     yield model((40, 3), op("MatMul", ..., w(3, 4)), op("Tanh"))
     yield model([40], op("Unsqueeze", ..., ints(1)), op("Conv", ..., w(2, 1, 5)))
+    # As PyTorch's newer exporter writes linear interpolation.
+    places = np.clip((np.arange(80) + 0.5) / 2 - 0.5, 0, None)
+    before = places.astype(np.int64)[:, None]
+    back = op("Transpose", perm=[1, 2, 0])
+    yield model(
+        (3, 40),
+        op("Transpose", perm=[2, 0, 1]),
+        op("GatherND", 0, before),
+        back,
+        op("GatherND", 0, np.minimum(before + 1, 39)),
+        back,
+        op("Sub", ..., 2),
+        op("Mul", ..., (places % 1).astype(np.float32)),
+        op("Add", 2, ...),
+    )
     # As Keras writes Conv1D.
     yield model(
         (40, 3),
