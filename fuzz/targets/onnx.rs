@@ -1,11 +1,11 @@
-//! An ONNX file. Whatever is imported must also be exported without a panic.
+//! An ONNX file. Whatever is imported must also be exported, or cut into pieces, without a panic.
 #![no_main]
 
 // The importer needs only these two of the trainer's modules, which spares a second build of burn.
-#[allow(dead_code)]
-#[path = "../../trainer/src/graph.rs"]
+#[allow(dead_code, unused_imports)]
+#[path = "../../trainer/src/graph/mod.rs"]
 mod graph;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../trainer/src/onnx/mod.rs"]
 mod onnx;
 
@@ -17,12 +17,18 @@ const NAMES: &str = "Add AveragePool BatchNormalization Cast CastLike Clip Conca
     ConstantOfShape Conv ConvTranspose Div Dropout Equal Expand Flatten Floor Gather Gemm Identity \
     LeakyRelu MatMul Max MaxPool Mul Neg PRelu Pad Range Reciprocal Relu Reshape Resize Scaler Shape \
     Sigmoid Slice Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Unsqueeze Upsample Where \
+    DepthToSpace SpaceToDepth Erf Gelu GatherND GlobalAveragePool GlobalMaxPool If LogSoftmax Mean Min \
+    LinearClassifier Pow ReduceL2 ReduceMax ReduceMean ReduceProd Size Softmax CRD align_corners linear \
+    asymmetric reflect edge wrap blocksize keepdims allowzero count_include_pad nearest_mode \
     SAME_LOWER SAME_UPPER VALID auto_pad axes axis ceil_mode dilations group kernel_shape mode \
     num_outputs output_padding output_shape pads perm split strides transA transB value_ints";
 
 fuzz_target!(|bytes: &[u8]| {
     if let Ok(graph) = onnx::import(bytes) {
-        onnx::export(&graph);
+        let _ = onnx::try_export(&graph);
+        if graph.is_stream() {
+            let _ = graph.in_pieces(&[], 1500);
+        }
     }
 });
 
