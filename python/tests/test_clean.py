@@ -170,11 +170,11 @@ WRONG: list[tuple[str, Callable[[Arrays], Any], dict[str, Any]]] = [
     ("key 'V'", lambda a: a | {"W": {"V": a["W"][0]}}, {}),
     ("X", lambda a: a | {"X": a["W"]}, {}),
     (r"\bW\b", lambda a: {band: a[band] for band in BANDS[:4]}, {}),
-    (r"\bK\b", lambda a: {}, {}),
+    ("no map is given", lambda a: {}, {}),
     ("does not tell its band", lambda a: list(a.values()), {}),
     ("empty", lambda a: [], {}),
     ("no unit", dict, {"unit": None}),
-    ("Jy/sr", dict, {"unit": "Jy/sr"}),
+    ("counts", dict, {"unit": "counts"}),
     ("unit", dict, {"unit": "K"}),
     ("unit", dict, {"unit": 1000}),
     ("no ordering", dict, {"ordering": None}),
@@ -265,4 +265,6 @@ def test_validate_is_the_commands(files: list[str], arrays: Arrays) -> None:
     with pytest.raises(skysieve.Error, match="`tolerance=`"):
         skysieve.validate("wmap-t", files, tolerance=1e-9)
     pixels = 1000 * np.stack([rows[0] for rows in arrays.values()], axis=1)
-    assert skysieve.validate("wmap-t", pixels) == pytest.approx(report)
+    # An array's zero levels are left as they are.
+    unlevelled = skysieve.validate("wmap-t", files, trust_inputs=True)
+    assert skysieve.validate("wmap-t", pixels) == pytest.approx(unlevelled)
