@@ -27,5 +27,5 @@ def samples(array: ArrayLike, name: str) -> Floats | NDArray[np.int16]:
     """A stream's input: int16 counts as they are, and any other numbers as `floats`."""
     values = np.asarray(array)
     if values.dtype == np.int16 and not np.ma.is_masked(array):
-        return np.require(values, requirements="CA")
+        return np.require(values, requirements=("C", "A"))
     return floats(array, name, integers=True)

@@ -91,7 +91,7 @@ def inputs(maps: Bands, mask: AnyMap | None) -> dict[str, object]:
         ]
     else:
         bands = [crossing(file, "the map") for file in files(maps)]
-    return {"maps": bands} | masks([mask])
+    return {"maps": bands} | masks(None if mask is None else [mask])
 
 
 def listed(given: File | Iterable[File]) -> list[File]:

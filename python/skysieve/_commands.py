@@ -22,8 +22,13 @@ def demo(
     return dict(json.loads(_native.demo(locals())))
 
 
-def inspect(file: File, *, threads: int | None = None) -> dict[str, Any]:
-    """Describes a FITS map, a `.sieve` file or a built-in model."""
+def inspect(
+    file: File, *, layers: bool = False, threads: int | None = None
+) -> dict[str, Any]:
+    """Describes a FITS map, a `.sieve` file or a built-in model.
+
+    `layers` adds a model's shapes, multiply-adds, memory, cycles and error by layer.
+    """
     return dict(json.loads(_native.inspect(locals())))
 
 

@@ -25,8 +25,9 @@ pub fn demo(keywords: Keywords) -> PyResult<String> {
 
 #[pyfunction]
 pub fn inspect(keywords: Keywords) -> PyResult<String> {
-    let file: PathBuf = keywords.get("file")?;
-    json(&work(&keywords, |_| skysieve::inspect::inspect(&file))?)
+    use skysieve::inspect::{inspect, inspect_layers};
+    let (file, layers): (PathBuf, bool) = (keywords.get("file")?, keywords.get("layers")?);
+    json(&work(&keywords, |_| if layers { inspect_layers(&file) } else { inspect(&file) })?)
 }
 
 #[pyfunction]

@@ -63,6 +63,10 @@ def test_simulate() -> None:
     )
 
 
+def test_inspect_lists_a_models_layers() -> None:
+    assert skysieve.inspect("wmap-t", layers=True) == command("inspect wmap-t --layers")
+
+
 def test_spectra(files: list[str], arrays: Arrays) -> None:
     mask = abs(healpy.pix2vec(64, np.arange(12 * 64**2), nest=True)[0]) < 0.9
     healpy.write_map("mask.fits", mask, nest=True, dtype=np.float32)
