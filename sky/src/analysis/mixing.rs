@@ -5,10 +5,9 @@ use nalgebra::{Cholesky, DMatrix, DVector, Dyn};
 
 use super::Observable;
 
-/// The share of the sky on which weights are fitted: about what WMAP's KQ75 mask keeps.
-const QUIET_SHARE: f64 = 0.75;
-/// How often that share is chosen again, with the covariance of the last choice.
-const ROUNDS: usize = 3;
+/// The share of the sky on which weights are fitted. A smaller one leaves fewer modes and fainter
+/// foregrounds to fit, so that chance correlations with the CMB grow.
+const QUIET_SHARE: f64 = 0.9;
 
 /// The weights W = C⁻¹A(AᵀC⁻¹A)⁻¹, `[band, component]`, for the mixing matrix A and the covariance
 /// C. Of all weights that pass one component at gain 1 and cancel the others, they leave the least
@@ -29,7 +28,7 @@ fn cholesky(covariance: &DMatrix<f64>) -> Option<Cholesky<f64, Dyn>> {
     covariance.cholesky()
 }
 
-/// The bands' covariance over the three quarters of `samples`, `[band, pixel]`, where foregrounds
+/// The bands' covariance over the nine tenths of `samples`, `[band, pixel]`, where foregrounds
 /// are faintest. The Galactic plane would otherwise set the weights for all the sky.
 ///
 /// Faintness is the Mahalanobis distance of a pixel's spectrum from a flat one. The CMB does not
@@ -49,23 +48,19 @@ pub fn quiet_covariance(samples: &DMatrix<f64>, observable: Observable) -> DMatr
         (mean, covariance)
     };
     let all: Vec<_> = (0..samples.ncols()).collect();
-    let (mut mean, mut covariance) = moments(&all);
-    for _ in 0..ROUNDS {
-        let Some(root) = cholesky(&covariance).map(Cholesky::unpack) else { break };
-        let (mut flat, mut white) = (DVector::repeat(bands, 1.0), mean.clone());
-        root.solve_lower_triangular_mut(&mut flat);
-        let flat = flat.normalize();
-        let distance = |&at: &usize| {
-            samples.column(at).sub_to(&mean, &mut white);
-            root.solve_lower_triangular_mut(&mut white);
-            white.axpy(-flat.dot(&white), &flat, 1.0);
-            white.norm_squared()
-        };
-        let distances: Vec<_> = all.iter().map(distance).collect();
-        let rank = (QUIET_SHARE * all.len() as f64) as usize;
-        let limit = *distances.clone().select_nth_unstable_by(rank, f64::total_cmp).1;
-        let kept: Vec<_> = all.iter().copied().filter(|&at| distances[at] <= limit).collect();
-        (mean, covariance) = moments(&kept);
-    }
-    covariance
+    let (mean, covariance) = moments(&all);
+    let Some(root) = cholesky(&covariance).map(Cholesky::unpack) else { return covariance };
+    let (mut flat, mut white) = (DVector::repeat(bands, 1.0), mean.clone());
+    root.solve_lower_triangular_mut(&mut flat);
+    let flat = flat.normalize();
+    let distance = |&at: &usize| {
+        samples.column(at).sub_to(&mean, &mut white);
+        root.solve_lower_triangular_mut(&mut white);
+        white.axpy(-flat.dot(&white), &flat, 1.0);
+        white.norm_squared()
+    };
+    let distances: Vec<_> = all.iter().map(distance).collect();
+    let rank = (QUIET_SHARE * all.len() as f64) as usize;
+    let limit = *distances.clone().select_nth_unstable_by(rank, f64::total_cmp).1;
+    moments(&all.iter().copied().filter(|&at| distances[at] <= limit).collect::<Vec<_>>()).1
 }

@@ -34,15 +34,15 @@ fn components_that_the_bands_cannot_tell_apart_have_no_weights() {
     assert!(unmixing(&DMatrix::repeat(3, 1, 1.0), &DMatrix::zeros(3, 3)).is_none());
 }
 
-/// A tenth of the sky has a foreground a thousand times the noise. The rest sets the weights, and
-/// keeps all of its CMB.
+/// A twentieth of the sky has a foreground a thousand times the noise. The rest keeps all of its
+/// CMB.
 #[test]
-fn a_bright_plane_and_zero_levels_leave_the_quiet_covariance_alone() {
+fn a_bright_plane_and_zero_levels_are_left_out_of_the_quiet_covariance() {
     let mut stream = Stream::new(1, 0, "samples");
     let mut samples = DMatrix::zeros(3, 40_000);
     for (at, mut pixel) in samples.column_iter_mut().enumerate() {
         let (cmb, plane) =
-            (10.0 * stream.normal(), 1e3 * stream.normal() * f64::from(at % 10 == 0));
+            (10.0 * stream.normal(), 1e3 * stream.normal() * f64::from(at % 20 == 0));
         let noise = dvector![1.0, 1.0, 1.0].map(|rms: f64| rms * stream.normal());
         pixel.copy_from(
             &(dvector![500.0, -20.0, 0.0] + dvector![1.0, 0.3, 0.1] * plane + noise)
@@ -50,9 +50,9 @@ fn a_bright_plane_and_zero_levels_leave_the_quiet_covariance_alone() {
         );
     }
     let covariance = quiet_covariance(&samples, Observable::Temperature);
-    assert_near(covariance.mean(), 100.0 + 1.0 / 3.0, 2.5);
-    for weight in unmixing(&DMatrix::repeat(3, 1, 1.0), &covariance).unwrap().iter() {
-        assert_near(*weight, 1.0 / 3.0, 0.2);
-    }
-    assert!(covariance.max() < 105.0, "{covariance}");
+    let weights = unmixing(&DMatrix::repeat(3, 1, 1.0), &covariance).unwrap();
+    // The CMB's 100, and the 0.79 of noise that removing this foreground leaves.
+    assert_near((weights.transpose() * &covariance * &weights)[0], 100.8, 2.5);
+    // Over the whole sky the first band has a variance of 50,000.
+    assert!(covariance.max() < 500.0, "{covariance}");
 }

@@ -184,7 +184,9 @@ fn the_wiener_filter_has_the_weights_and_the_error_that_its_formula_gives() {
 
     // The error's variance in Q or in U is half of ∫ d²ℓ/(2π)² S·N/(S + N), over E and B.
     let left = |ell: f64, power: SkyPower| {
-        let signal = power.at(ell) * (patch.beam.at(ell, sky::harmonics::Spin::Two)).powi(2);
+        let window = patch.region.window(&flat::Mode { lx: ell, ly: 0.0, ell, ..grid.mode(0, 0) });
+        let signal =
+            power.at(ell) * (window * patch.beam.at(ell, sky::harmonics::Spin::Two)).powi(2);
         ell * signal * white / (signal + white) / std::f64::consts::TAU
     };
     let expected: f64 =
