@@ -195,22 +195,23 @@ fn missing_and_mismatched_maps_are_refused_before_any_simulation() {
     let scratch = survey([5.0, -3.0, 0.3], "");
     scratch.json("simulate quijote --sky sky.toml --nside 64 --stokes qu --halves -o .".split(' '));
     let file = |band, half| format!("quijote_mfi_skymap_{band}ghz_128_dr1_half{half}.fits");
-    // Copies that say nothing of their band.
-    for (band, half, name) in [(13, 2, "other.fits"), (11, 1, "same.fits")] {
-        let map = read_map(scratch.path(file(band, half)), &ReadOptions::default()).unwrap();
-        scratch.save(name, &map, &Style::default());
+    // Copies that say nothing of their band. One is as faint as band 13 would be.
+    for (half, gain, name) in [(2, 0.6, "other.fits"), (1, 1.0, "same.fits")] {
+        let map = read_map(scratch.path(file(11, half)), &ReadOptions::default()).unwrap();
+        let factors = Style::default().factors.map(|factor| gain * factor);
+        scratch.save(name, &map, &Style { factors, ..Style::default() });
     }
     let with = |band, half, other: &str| halves().replace(&file(band, half), other);
     for (line, expected) in [
         (files(""), &["no half", "--as-published"][..]),
         (files("_half1"), &["half 2 is missing"]),
         (with(17, 2, ""), &["half 2", "band 17 is missing"]),
-        (with(11, 2, &file(13, 2)), &["half 2", "give each band once"]),
-        (with(11, 2, &format!("11={}", file(13, 2))), &["half 2", "header says 13"]),
+        (with(11, 2, &file(13, 2)), &["half2", "give each band once"]),
+        (with(11, 2, &format!("11={}", file(13, 2))), &["half2", "header says 13"]),
         (with(11, 2, &format!("11half2={}", file(11, 1))), &["against its name"]),
         (with(11, 2, "11half2=other.fits"), &["fainter in one half", "another band"]),
-        (with(11, 2, "11half2=same.fits"), &["band 11", "the same map"]),
-        (format!("{} {}", files("_half1"), files("_half2").replace("128", "64")), &["one grid"]),
+        (with(11, 2, "11half2=same.fits"), &["same.fits", "the same map"]),
+        (format!("{} {}", files("_half1"), files("_half2").replace("128", "64")), &["nside 64"]),
         (halves().replace("128", "64"), &["nside 64"]),
         (format!("{} --at 275,-75", halves()), &["no region has data"]),
         ("--at 30,120".into(), &["latitude"]),

@@ -267,17 +267,21 @@ fn incomplete_or_mistaken_inputs_are_refused() {
     refuses("--mask absent.fits", &halves, &["absent.fits"]);
     refuses("--nside 8", &[], &["nside 8"]);
     fs::copy(scratch.path(&halves[0]), scratch.path("forered_K.fits")).unwrap();
-    refuses("", &["forered_K.fits".into()], &["foregrounds removed"]);
+    refuses(
+        "",
+        &[&["Khalf1=forered_K.fits".into()], &halves[1..]].concat(),
+        &["foregrounds removed"],
+    );
     let name = |band, half| format!("maps/wmap_band_iqumap_r4_9yr_{band}_v5_half{half}.fits");
     fs::copy(scratch.path(name("V", 1)), scratch.path(name("V", 2))).unwrap();
     refuses("", &halves, &["same values", "independent halves"]);
     fs::copy(scratch.path(name("W", 2)), scratch.path(name("V", 2))).unwrap();
-    refuses("", &halves, &["half 2", "band W by its header but V by its name"]);
+    refuses("", &halves, &["half2", "band W by its header but V by its name"]);
 }
 
 #[test]
 fn smoothing_that_no_file_states_is_found_from_the_noise() {
-    for (options, expected) in [("--smooth 60", "taken as 60′"), ("", "measured beams")] {
+    for (options, expected) in [("--smooth 60", "taken as 60′"), ("", "the instrument's")] {
         for stokes in ["t", "qu"] {
             let (scratch, words) =
                 (Scratch::new(), format!("wmap --nside 64 --stokes {stokes} {options}"));

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use sky::fits::{Header, Table, TableColumn, write_tables};
 use sky::mask::{Mask, Masks};
-use sky::observation::{Expected, Input};
+use sky::observation::{Expected, Input, Split};
 use sky::{Grid, Observation, Stokes};
 
 use super::Shared;
-use crate::{Progress, Result};
+use crate::{ErrorKind, Progress, Result};
 
 impl Shared {
     pub(super) fn observe(
@@ -17,7 +17,12 @@ impl Shared {
         progress: &dyn Progress,
     ) -> Result<Observation<'static>> {
         let inputs: Vec<_> = self.maps.iter().map(Input::parse).collect();
-        crate::observe(&inputs, &self.open, expected, progress)
+        let observation = crate::observe(&inputs, &self.open, expected, progress)?;
+        if let Split::Half(given) = observation.split() {
+            let problem = format!("half {} is missing; give both halves of every band", 3 - given);
+            return Err(ErrorKind::Mismatch.error(problem).into());
+        }
+        Ok(observation)
     }
 
     /// The user's masks for these Stokes parameters. A file may hold one for T and one for Q and U.

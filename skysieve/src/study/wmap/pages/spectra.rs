@@ -11,6 +11,8 @@ use crate::study::wmap::separators::{NETWORK, RIVALS};
 
 /// A spectrum fails against a theory where χ² exceeds its n bins by this many times √(2n).
 const MISFIT: f64 = 5.0;
+/// With fewer simulations, the errors are too uncertain for χ² to be judged.
+const FEWEST_SIMULATIONS: usize = 20;
 
 /// What a spectrum is compared with.
 struct Model {
@@ -70,6 +72,7 @@ impl Pages<'_> {
             );
             let text = format!("{chi_squared:.1} in {bins} bins for {pair}");
             match chi_squared > bins as f64 + MISFIT * (2.0 * bins as f64).sqrt() {
+                _ if self.provenance.simulations < FEWEST_SIMULATIONS => {}
                 true => {
                     report.failure(format!("against the {} spectrum, χ² is {text}.", model.label))
                 }
