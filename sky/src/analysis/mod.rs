@@ -8,6 +8,7 @@ mod map_noise;
 mod mixing;
 mod patch_sky;
 mod power_laws;
+mod sources;
 pub mod statistics;
 mod wiener;
 
@@ -19,4 +20,5 @@ pub use map_noise::*;
 pub use mixing::*;
 pub use patch_sky::*;
 pub use power_laws::*;
+pub use sources::*;
 pub use wiener::*;

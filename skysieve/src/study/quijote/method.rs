@@ -1,7 +1,9 @@
 //! The default analysis, and the paper's.
 
+use sky::Observation;
 use sky::analysis::{
     ASSUMED_SLOPE_ERROR, DETECTION, Estimate, NoiseCovariance, NoiseLevels, PatchMask, SplitCut,
+    without_sources,
 };
 
 use super::field::Estimator;
@@ -23,8 +25,8 @@ pub trait Method: Send + Sync {
         [&[self.headline()], self.rivals()].concat()
     }
 
-    /// Refuses a survey without halves, if the method needs them.
-    fn check(&self, has_halves: bool) -> Result<()>;
+    /// The maps whose spectra are measured. It refuses a survey without halves if it needs them.
+    fn select(&self, survey: &Observation<'static>) -> Result<Observation<'static>>;
 
     /// The noise to simulate, and each patch's levels. `white` is what the weights state.
     fn noise(
@@ -59,11 +61,14 @@ impl Method for CrossSpectra {
         &[Estimator::Cross]
     }
 
-    fn check(&self, has_halves: bool) -> Result<()> {
+    /// Bright radio sources would count as synchrotron, so they are cut.
+    fn select(&self, survey: &Observation<'static>) -> Result<Observation<'static>> {
         let problem = "no half of the survey is given, and the default method crosses the two; give \
                        each band's _half1 and _half2 files, or state a half as in 11half1=FILE. \
                        `--as-published` runs on the whole maps alone";
-        if has_halves { Ok(()) } else { Err(ErrorKind::Mismatch.error(problem).into()) }
+        survey.halves().ok_or_else(|| ErrorKind::Mismatch.error(problem))?;
+        let kept = without_sources(survey)?.kept(survey.grid())?;
+        Ok(survey.clone().masked(kept.iter().map(|kept| !kept).collect()))
     }
 
     fn noise(
@@ -92,7 +97,8 @@ impl Method for CrossSpectra {
         format!(
             "The network gives the map. The spectra come from the bands' sum of least noise, which \
              is a Wiener filter with its transfer function divided out: its two halves are \
-             crossed, so noise adds no bias. The same fit is made to {simulations} simulated skies \
+             crossed, so noise adds no bias, and radio sources above 5σ are cut. \
+             The same fit is made to {simulations} simulated skies \
              for each region, with that region's spectra and uneven brightness, and with the noise \
              that the halves' difference shows. The statistical error holds 68% of those fits, and \
              the systematic error is their bias. A calibration error of {}% in the maps is twice \
@@ -116,8 +122,8 @@ impl Method for AsPublished {
         &[Estimator::Wiener, Estimator::Cross]
     }
 
-    fn check(&self, _: bool) -> Result<()> {
-        Ok(())
+    fn select(&self, survey: &Observation<'static>) -> Result<Observation<'static>> {
+        Ok(survey.clone())
     }
 
     fn noise(

@@ -135,7 +135,8 @@ pub(super) fn open(shared: &Shared, own: &Options, progress: &dyn Progress) -> R
     let survey = survey.masked(shared)?;
     let read = |path| Labels::read(path, shared.open.ordering, survey.observation.grid().frame());
     let labels = own.labels.as_deref().map(read).transpose()?;
-    let places = places::plan(&survey.observation, &sites, labels.as_ref(), &setup, progress)?;
+    let measured = setup.method.select(&survey.observation)?;
+    let places = places::plan(&measured, &sites, labels.as_ref(), &setup, progress)?;
     let mut inputs = survey.observation.files();
     inputs.extend(own.labels.iter().map(|path| ("labels".into(), path.clone())));
     let study = Quijote { setup, survey, sites, labels, places, appendix: !own.no_appendix };

@@ -22,7 +22,6 @@ impl Survey {
         let stokes = vec![Stokes::Q, Stokes::U];
         let expected = Expected { stokes, ..Expected::instrument(&setup.instrument) };
         let observation = shared.observe(&expected, progress)?.in_ordering(Ordering::Ring)?;
-        setup.method.check(observation.halves().is_some())?;
         Ok(Self { observation, truth: None })
     }
 
