@@ -87,7 +87,8 @@ pub fn quantize(
     })?;
     tell(&graph, &quantized, progress);
 
-    card.axes = graph.axes.clone().map(|Axes { input, output }| card::Axes { input, output });
+    let Axes { input, output } = graph.array_axes();
+    card.axes = Some(card::Axes { input, output });
     card.layers = quantized.layers.iter().map(origin).collect();
     let bytes = trainer::quantize::with_card(&quantized.bytes, &card.to_toml())
         .map_err(|cause| of_network(&cause))?;

@@ -217,3 +217,23 @@ fn the_built_in_unet_cleans_the_crab_nebula_and_keeps_faint_sky_beside_any_sourc
         assert!(error < 0.01 * rms && (withheld == 0 || glitch > 0.0));
     }
 }
+
+#[test]
+fn outputs_keep_the_graphs_shape_and_a_stream_takes_any_length() {
+    let cases: [(_, &[_], &[_], &[_]); 2] = [
+        ("classifier.onnx", &[8, 2, 14, 18], &[5, 2, 14, 18], &[5, 3]),
+        ("flagger.onnx", &[1, 1, 3000], &[2, 1, 70_001], &[2, 1, 70_001]),
+    ];
+    for (name, calibration, input, output) in cases {
+        let scratch = Scratch::new();
+        copy_export(&scratch, name, "net.onnx");
+        write_noise(&scratch, "x.npy", calibration);
+        write_noise(&scratch, "other.npy", input);
+        scratch.json(QUANTIZE.into_iter().chain(["-o", "net.sieve"]));
+        scratch.json(["run", "net.sieve", "other.npy", "-o", "y.npy"]);
+        let found = npy::read(&scratch.path("y.npy")).unwrap();
+        assert_eq!(found.shape(), output);
+        assert!(found.iter().all(|probability| (0.0..=1.0).contains(probability)), "{name}");
+        scratch.json(["validate", "net.sieve", "other.npy", "--tolerance", "2e-3"]);
+    }
+}

@@ -102,10 +102,11 @@ fn table(
 ) -> Option<Fitted> {
     let end = start + SEGMENTS * segment;
     let (centre, input_step) = ((start + end) / 2.0, segment / 1024.0);
-    let results = || (i16::MIN + 1..i16::MAX).step_by(127);
+    let results = || (i16::MIN + 2..i16::MAX).step_by(127);
     let values = Vec::from_iter(results().map(|r| function(centre + f64::from(r) * input_step)));
     let peak = values.iter().fold(1e-30, |peak: f64, value| value.abs().max(peak));
-    let output_step = peak * 1.0005 / f64::from(LIMIT);
+    // The engine keeps values within this peak, so a probability cannot pass 1.
+    let output_step = peak / f64::from(LIMIT);
     let coefficients = Table::fit(|r| function(centre + r * input_step) / output_step)?;
     let coefficients = Vec::from_iter(coefficients.iter().flat_map(|value| value.to_le_bytes()));
     let errors = results().zip(values).map(|(r, value)| {
