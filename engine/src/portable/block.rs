@@ -214,7 +214,7 @@ impl Block<'_> {
         if shrinks {
             for (sums, marks) in self.sums.iter_mut().zip(&*self.marks) {
                 // A pixel that is out of range may get any bias that cannot overflow.
-                sums.iter_mut().zip(marks).for_each(|(sum, &mark)| *sum += shrink(bias, mark));
+                each_lane!(|lane| sums[lane] += shrink(bias, marks[lane]));
             }
         }
         conv.shift

@@ -80,8 +80,8 @@ steps! {
     Leave = 19.2,
     LeavePlace = 145.0,
     Softmax = 121.0,
-    StreamEnter = 120.0,
-    StreamLeave = 68.7,
+    StreamEnter = 60.0,
+    StreamLeave = 31.0,
     /// One pixel of a per-pixel model: a value, a pair of weights or a term of a mix.
     Pixel = 20.3,
     PixelChannel = 750.0,
@@ -150,7 +150,7 @@ impl Tally<'_> {
     /// Counts the rows of a tensor, or the rounds of a stream, and returns them.
     fn rows(&mut self, shape: Shape) -> usize {
         let (step, rows) = match self.model.is_stream() {
-            true => (Step::Round, usize::from(self.model.input().width).div_ceil(ROUND_STEPS) + 1),
+            true => (Step::Round, usize::from(self.model.input().width).div_ceil(ROUND_STEPS)),
             false => (Step::Row, shape.height.into()),
         };
         self.count(step, rows);
@@ -278,8 +278,9 @@ impl Tally<'_> {
             Activation::Clip { .. } => Step::Clip,
             Activation::Table(_) => Step::Table,
         };
-        self.count(Step::Scan, values);
-        self.count(step, values);
+        self.count(Step::Scan, if layer.activation.saturates() { 0 } else { values });
+        let lone = shape.channels == 1 && matches!(step, Step::Table);
+        self.count(step, if lone { places } else { values });
     }
 
     /// Says whether the convolution runs in tiles.
