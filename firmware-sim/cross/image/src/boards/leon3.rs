@@ -20,6 +20,9 @@ const TIMER_VALUE: Register = Register(0x8000_0310);
 const TIMER_RELOAD: Register = Register(0x8000_0314);
 const TIMER_CONTROL: Register = Register(0x8000_0318);
 const ENABLE_RESTART_LOAD: u32 = 0b111;
+const SECOND_TIMER_RELOAD: Register = Register(0x8000_0324);
+const SECOND_TIMER_CONTROL: Register = Register(0x8000_0328);
+const ENABLE_LOAD: u32 = 0b101;
 
 // In `leon3.s`.
 unsafe extern "C" {
@@ -49,9 +52,12 @@ impl firmware_sim::Board for Leon3 {
     fn read(&mut self, buffer: &mut [u8]) -> usize {
         let ready = || UART_STATUS.read() & DATA_READY != 0;
         // A byte that comes after the clearing leaves an interrupt pending, which ends the sleep.
-        // Mere polling would not do: QEMU refills a FIFO that was full only when the core sleeps.
         INTERRUPT_CLEAR.write(UART_INTERRUPT);
         while !ready() {
+            // QEMU refills a FIFO that was full only when something wakes its main loop. Under
+            // `-icount` the sleep does that; otherwise this timer does, as it runs out.
+            SECOND_TIMER_RELOAD.write(1000);
+            SECOND_TIMER_CONTROL.write(ENABLE_LOAD);
             power_down();
         }
         buffer.iter_mut().take_while(|_| ready()).map(|byte| *byte = UART_DATA.read() as u8).count()
