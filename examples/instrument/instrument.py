@@ -73,13 +73,15 @@ def simulate(
 
     # Amplitudes are log-uniform from 3 to 100,000 sigma, and each decays exponentially.
     struck = random.random(pixels.shape) < glitches_a_second / SAMPLE_HERTZ
-    onsets = struck * np.exp(random.uniform(np.log(3), np.log(1e5), pixels.shape))
+    onsets = np.where(
+        struck, np.exp(random.uniform(np.log(3), np.log(1e5), pixels.shape)), 0.0
+    )
     tail = np.exp(-np.arange(40) / GLITCH_DECAY_SAMPLES)
     glitches = np.array([np.convolve(each, tail)[:steps] for each in onsets])
     return Scan(sky, pixels, sky[pixels] + noise, onsets, glitches)
 
 
-class Flagger(nn.Module):
+class Flagger(nn.Module):  # type: ignore[misc, unused-ignore]
     """Counts in; out, the probability that a glitch adds more than one sigma to each sample."""
 
     def __init__(self) -> None:
