@@ -116,7 +116,7 @@ def compare(
         race([ours, *others])
         others.sort(key=lambda each: each.seconds)
         floats = next(each for each in others if each.precision == "f32")
-        narrow = next(each for each in others if each.precision != "f32")
+        narrow = next((each for each in others if each.precision != "f32"), floats)
         runtime = [
             x for x in others if (x.name, x.precision) == (peers.NAMES[0], "f32")
         ]

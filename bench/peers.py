@@ -146,5 +146,9 @@ def setups(net: Network, x: Floats, peers: list[str]) -> Iterator[Setup]:
                 return back(np.moveaxis(y, -1, 1))
 
             for precision in "f32", "int8":
-                run = litert(net, blocks[0], precision == "int8")
+                try:
+                    run = litert(net, blocks[0], precision == "int8")
+                except RuntimeError as refusal:
+                    print(f"LiteRT cannot run {net.name} in {precision}: {refusal}\n")
+                    continue
                 yield Setup("LiteRT", precision, run, blocks, channels_first)
