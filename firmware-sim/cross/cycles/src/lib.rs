@@ -94,12 +94,11 @@ pub unsafe extern "C" fn qemu_plugin_install(
 /// # Safety
 /// `string` is null, or a C string that is never freed.
 unsafe fn text(string: *const c_char) -> &'static str {
-    // SAFETY: as the caller promises.
     if string.is_null() {
-        ""
-    } else {
-        unsafe { CStr::from_ptr(string) }.to_str().unwrap_or_default()
+        return "";
     }
+    // SAFETY: as the caller promises.
+    unsafe { CStr::from_ptr(string) }.to_str().unwrap_or_default()
 }
 
 extern "C" fn translated(_: u64, translation: Translation) {
