@@ -45,7 +45,9 @@ impl Sample {
         // Steps of the golden ratio never fall in with the rings or the faces.
         let runs = (grid.pixels() / RUN) as f64;
         let start = |at: usize| RUN * ((at as f64 * 0.618_033_988_749_895).fract() * runs) as usize;
-        (0..RUNS).flat_map(|at| start(at)..start(at) + RUN).collect()
+        let mut starts: Vec<_> = (0..RUNS).map(start).collect();
+        starts.sort_unstable();
+        starts.into_iter().flat_map(|start| start..start + RUN).collect()
     }
 
     pub fn bands(&self) -> usize {
@@ -92,9 +94,14 @@ pub fn median(values: impl Iterator<Item = f32>) -> Option<f32> {
     quantile(values, 0.5)
 }
 
+/// About 8,000 of the values, which is enough for a level or a covariance.
+fn thinned(values: &[f32]) -> impl Iterator<Item = f32> {
+    values.iter().copied().step_by((values.len() / 8192).max(1))
+}
+
 /// The median size, without missing pixels and exact zeros.
 pub fn level(values: &[f32]) -> Option<f64> {
-    median(values.iter().map(|value| value.abs()).filter(|&size| size > 0.0)).map(f64::from)
+    median(thinned(values).map(f32::abs).filter(|&size| size > 0.0)).map(f64::from)
 }
 
 /// Whether two sets of values are one map, even in another unit or precision.
@@ -114,9 +121,10 @@ pub struct Moments {
 
 impl Moments {
     pub fn of(a: &[f32], b: &[f32]) -> Self {
-        let pairs = a.iter().zip(b).filter(|(a, b)| a.abs() < BRIGHTEST && b.abs() < BRIGHTEST);
+        let pairs =
+            thinned(a).zip(thinned(b)).filter(|(a, b)| a.abs() < BRIGHTEST && b.abs() < BRIGHTEST);
         let mut sums = [0.0; 6];
-        for (a, b) in pairs.map(|(&a, &b)| (f64::from(a), f64::from(b))) {
+        for (a, b) in pairs.map(|(a, b)| (f64::from(a), f64::from(b))) {
             sums.iter_mut().zip([1.0, a, b, a * a, b * b, a * b]).for_each(|(sum, x)| *sum += x);
         }
         let count = sums[0];
