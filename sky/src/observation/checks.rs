@@ -14,6 +14,8 @@ const SHALLOW: f64 = 0.87;
 /// The CMB's own Q and U have less variance than this, in µK². Unequal beams shape its spectrum
 /// over the bands, so fainter emission says nothing about their order.
 const CMB_POLARIZATION: f64 = 20.0;
+/// No real sky is brighter than this many µK in WMAP's bands, so such a pixel is a fault of its own.
+const BRIGHTEST: f64 = 1e6;
 /// The solar dipole in µK, as a vector in Galactic coordinates: 3362 µK towards (264.02°, 48.25°).
 const SOLAR_DIPOLE: [f64; 3] = [-233.2, -2226.5, 2508.3];
 
@@ -42,6 +44,12 @@ impl Band<'_> {
     }
 }
 
+/// How much brighter the Galaxy can be than in WMAP's bands, in CMB units: synchrotron below them,
+/// and dust above.
+fn galaxy(ghz: f64) -> f64 {
+    libm::pow(23.0 / ghz, 3.0).max(libm::pow(ghz / 100.0, 1.6) * cmb_per_rj(ghz)).max(1.0)
+}
+
 fn implausible(label: &Path, cause: String) -> Error {
     ErrorKind::Implausible.file(label, format!("{cause}, or pass `--trust-inputs`"))
 }
@@ -59,9 +67,13 @@ pub fn check(bands: &[ObservedBand], labels: &[&Path], sample: &Sample) -> Resul
             Some(Band { number, facts, name, label, ghz, values, run_means, level })
         };
         let mut bands: Vec<_> = bands.iter().enumerate().filter_map(band).collect();
-        // Bands with different footprints are compared where they overlap.
+        // Bands with different footprints are compared where they overlap, without wild pixels.
         let first = bands.first().map_or(0, |band| band.values.len());
-        let is_absent = |at: usize| bands.iter().any(|band| band.values[at].is_nan());
+        let limits: Vec<_> =
+            bands.iter().map(|band| (BRIGHTEST * galaxy(band.ghz)) as f32).collect();
+        let is_absent = |at: usize| {
+            !bands.iter().zip(&limits).all(|(band, &limit)| band.values[at].abs() < limit)
+        };
         let absent: Vec<_> = (0..first).filter(|&at| is_absent(at)).collect();
         for band in &mut bands {
             absent.iter().for_each(|&at| band.values[at] = f32::NAN);
@@ -132,10 +144,7 @@ impl Field<'_> {
         let noise = |band: &Band<'_>| Some(band.facts.white_noise(self.spin)?.sqrt() / pixel);
         let pairs = || self.bands.iter().zip(levels.iter().copied());
         let is_bright = |&(band, level): &(&Band<'_>, f64)| {
-            // Outside WMAP's bands, synchrotron or dust outshines the CMB.
-            let dust = libm::pow(band.ghz / 100.0, 1.6) * cmb_per_rj(band.ghz);
-            let galaxy = libm::pow(23.0 / band.ghz, 3.0).max(dust).max(1.0);
-            level > most * galaxy + 10.0 * noise(band).unwrap_or(SHALLOW / pixel)
+            level > most * galaxy(band.ghz) + 10.0 * noise(band).unwrap_or(SHALLOW / pixel)
         };
         // Methods are tested on the CMB alone, which is about the same in all bands, and on null
         // maps, which share nothing. Either can be as faint as it likes.

@@ -9,8 +9,6 @@ use crate::{Frame, Grid, Result, Stokes};
 /// Pixels in a run, which lie together on the sky in either ordering.
 const RUN: usize = 32;
 const RUNS: usize = 512;
-/// No real sky is brighter than this many µK, so such a pixel is a fault of its own.
-const BRIGHTEST: f32 = 1e6;
 
 /// The same pixels of every band, in µK_CMB. T is taken about its median, since a zero level says
 /// nothing about a map.
@@ -121,8 +119,7 @@ pub struct Moments {
 
 impl Moments {
     pub fn of(a: &[f32], b: &[f32]) -> Self {
-        let pairs =
-            thinned(a).zip(thinned(b)).filter(|(a, b)| a.abs() < BRIGHTEST && b.abs() < BRIGHTEST);
+        let pairs = thinned(a).zip(thinned(b)).filter(|(a, b)| a.is_finite() && b.is_finite());
         let mut sums = [0.0; 6];
         for (a, b) in pairs.map(|(a, b)| (f64::from(a), f64::from(b))) {
             sums.iter_mut().zip([1.0, a, b, a * a, b * b, a * b]).for_each(|(sum, x)| *sum += x);
