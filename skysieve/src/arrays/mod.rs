@@ -11,8 +11,8 @@ use serde::Serialize;
 
 pub use self::files::run_file;
 use crate::board::Board;
-use crate::clean::Network;
 use crate::model::Signals;
+use crate::separate::Runner;
 use crate::{Error, Model, Progress, Result, Silent, npy};
 
 /// An array of floats or of int16 counts.
@@ -86,7 +86,7 @@ pub fn output_shape(model: &Model, input: &[usize]) -> Result<Vec<usize>> {
 /// at its nominal length.
 pub fn run(
     model: &Model,
-    network: &dyn Network,
+    network: &dyn Runner,
     input: ArrayViewD<'_, f32>,
 ) -> Result<(ArrayD<f32>, RunSummary)> {
     let (samples, shape) = (input.as_standard_layout(), input.shape());
@@ -143,7 +143,7 @@ pub fn run_into(
 ) -> Result<()> {
     model.check_input(input.shape, input.values)?;
     if !model.checked().is_stream() {
-        let network: &dyn Network = board.map_or(model, |board| board);
+        let network: &dyn Runner = board.map_or(model, |board| board);
         return match input.values {
             Samples::Floats(floats) => network.run_samples(floats, output),
             Samples::Counts(counts) => network

@@ -26,7 +26,6 @@ pub use self::cleaned::{Cleaned, half_paths};
 pub use self::options::Options;
 pub use self::summary::Summary;
 use self::summary::Tally;
-pub use crate::separate::Runner as Network;
 use crate::separate::{Fitted, Output, Request, Runner, Separator};
 use crate::{Error, Progress, Result};
 
