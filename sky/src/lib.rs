@@ -11,6 +11,7 @@ pub mod healpix;
 pub mod instrument;
 mod map;
 pub mod mask;
+pub mod needlets;
 pub mod observation;
 pub mod output;
 pub mod patch;

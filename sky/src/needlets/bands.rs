@@ -1,0 +1,176 @@
+//! The bands as harmonic coefficients at the output's beam, and their noise.
+
+use super::footprint::{fill_gaps, nearest};
+use super::layout::{Layout, fields, spin_of};
+use super::windows::Window;
+use crate::harmonics::{Alm, Beam, Spin, Transform, pixel_window};
+use crate::observation::{Observation, ObservedBand};
+use crate::spectra::Mode;
+use crate::{Map, Nside, Ordering, Result, Stokes, Weight};
+
+/// A band is left out of a needlet in which the output's beam would amplify it more than this.
+const MAX_GAIN: f64 = 100.0;
+/// Where a beam has fallen below this, the map holds only noise and rounding.
+const LEAST_BEAM: f64 = 1e-5;
+
+/// Without an iteration, the quadrature's error near the poles would be amplified with the beams.
+const ITERATIONS: usize = 1;
+
+/// One band's part in one field: T, E or B.
+pub struct BandModes {
+    /// The coefficients, with the output's beam and pixel window.
+    pub alm: Alm,
+    /// The factor that took each multipole from the band's beam to the output's.
+    pub transfer: Vec<f64>,
+}
+
+impl BandModes {
+    /// Whether the band resolves all of a window.
+    pub fn covers(&self, window: &Window) -> bool {
+        window.lmax() < self.transfer.len()
+    }
+}
+
+/// A band's noise in one field, after the transfer: C_ℓ = `spectrum[ℓ]`·`depth[pixel]`.
+#[derive(Clone)]
+pub struct BandNoise {
+    pub spectrum: Vec<f64>,
+    /// On the layout's `depth_nside`, in RING order.
+    pub depth: Vec<f32>,
+    /// False if nothing states the level, so that only the spectrum's shape means anything.
+    pub stated: bool,
+}
+
+/// A band's planes of one spin in RING order, with its weights.
+pub fn read(observation: &Observation<'_>, band: usize, spin: Spin) -> Result<Map> {
+    observation.select(&[band], stokes(spin)).native_map(0)?.into_ordering(Ordering::Ring)
+}
+
+/// The Stokes parameters of a spin.
+pub fn stokes(spin: Spin) -> &'static [Stokes] {
+    if spin == Spin::Zero { &[Stokes::T] } else { &[Stokes::Q, Stokes::U] }
+}
+
+/// T from its coefficients, or Q and U from E and B.
+pub fn synthesize(transform: &Transform, fields: &[Alm]) -> Vec<Vec<f32>> {
+    match fields {
+        [e, b] => transform.synthesize_polarization(e, b).into(),
+        fields => fields.iter().map(|t| transform.synthesize(t)).collect(),
+    }
+}
+
+impl Layout {
+    /// The fields of a band's map: T, or E and B. Sky outside `footprint` is not used.
+    pub(super) fn analyze(
+        &self,
+        band: &ObservedBand,
+        map: &mut Map,
+        spin: Spin,
+        footprint: Option<&[bool]>,
+    ) -> Vec<BandModes> {
+        let nside = map.nside();
+        let transfers: Vec<_> =
+            fields(spin).iter().map(|&field| self.transfer(band, nside, field)).collect();
+        let mut planes: Vec<_> = stokes(spin).iter().filter_map(|&s| map.take(s)).collect();
+        let seen = footprint.map(|seen| nearest(self.nside, nside, |pixel| seen[pixel]));
+        for plane in &mut planes {
+            for (value, _) in plane.iter_mut().zip(seen.iter().flatten()).filter(|(_, s)| !**s) {
+                *value = f32::NAN;
+            }
+            if spin == Spin::Zero {
+                // The quadrature's error would scatter a large zero level into every multipole.
+                let level = plane.iter().filter(|value| !value.is_nan());
+                let (count, sum) =
+                    level.fold((0.0, 0.0), |(n, sum), &v| (n + 1.0, sum + f64::from(v)));
+                let mean = (sum / f64::max(count, 1.0)) as f32;
+                plane.iter_mut().for_each(|value| *value -= mean);
+            }
+            fill_gaps(nside, plane);
+        }
+        let lmax = transfers.iter().map(Vec::len).max().unwrap_or(0).max(3) - 1;
+        let transform = Transform::new(nside, lmax);
+        let alms = match &planes[..] {
+            [q, u] => transform.analyze_polarization(q, u, ITERATIONS).into(),
+            planes => Vec::from_iter(planes.iter().map(|t| transform.analyze(t, ITERATIONS))),
+        };
+        let at_output = |(mut alm, transfer): (Alm, Vec<f64>)| {
+            alm.filter(|ell| transfer.get(ell).copied().unwrap_or(0.0));
+            BandModes { alm, transfer }
+        };
+        alms.into_iter().zip(transfers).map(at_output).collect()
+    }
+
+    /// The output's beam and pixel window over the band's, through the last window that it covers.
+    fn transfer(&self, band: &ObservedBand, nside: Nside, field: Mode) -> Vec<f64> {
+        let beam = band.beam.clone().unwrap_or_default().of(field);
+        let (lmax, spin) = (self.lmax.min(3 * nside.get() - 1), spin_of(field));
+        let pixels = band.pixel_window.then(|| pixel_window(nside, lmax, spin));
+        let output = self.response(field);
+        let factor = |ell: usize| {
+            let own =
+                beam.at(ell.max(2) as f64, spin) * pixels.as_ref().map_or(1.0, |w| w[ell.max(2)]);
+            let own = if ell < 2 && spin == Spin::Zero { beam.at(ell as f64, spin) } else { own };
+            Some(output[ell] / own).filter(|gain| own > LEAST_BEAM && *gain <= MAX_GAIN)
+        };
+        let mut transfer: Vec<_> = (0..=lmax).map_while(factor).collect();
+        let ends = self.windows.iter().map(|window| window.lmax() + 1);
+        transfer.truncate(ends.filter(|&end| end <= transfer.len()).max().unwrap_or(0));
+        transfer
+    }
+
+    /// The noise that the weights of `map` state, with the instrument's 1/f part. Without weights
+    /// it is white, of an unknown level.
+    pub(super) fn stated_noise(
+        &self,
+        band: &ObservedBand,
+        map: &Map,
+        field: Mode,
+        transfer: &[f64],
+    ) -> BandNoise {
+        let spin = spin_of(field);
+        let description = band.description.as_ref().map(|band| &band.noise);
+        let knee = description.and_then(|noise| match spin {
+            Spin::Zero => noise.temperature_knee,
+            Spin::One | Spin::Two => noise.polarization_knee,
+        });
+        let beam = band.beam.clone().unwrap_or_default();
+        let own: &Beam = band.own_beam.as_ref().unwrap_or(&beam);
+        let power = |(ell, transfer): (usize, &f64)| {
+            let at = ell.max(2) as f64;
+            let smoothing = beam.at(at, spin) / own.at(at, spin).max(LEAST_BEAM);
+            (transfer * smoothing).powi(2) * (1.0 + knee.map_or(0.0, |knee| knee.excess(at)))
+        };
+        let spectrum = transfer.iter().enumerate().map(power).collect();
+        let depth = white_noise(map, spin, self.depth_nside, |[qq, _, uu]| (qq + uu) / 2.0);
+        let even = || vec![1.0; self.depth_nside.pixels()];
+        BandNoise { spectrum, stated: depth.is_some(), depth: depth.unwrap_or_else(even) }
+    }
+}
+
+/// A function of each pixel's white noise, averaged onto `nside`. The noise is given as its variance
+/// times the pixel's area: that of Q, between Q and U, and of U; or that of T, 0, and T's again.
+pub fn white_noise(
+    map: &Map,
+    spin: Spin,
+    nside: Nside,
+    value: impl Fn([f64; 3]) -> f64,
+) -> Option<Vec<f32>> {
+    let [a, b] = if spin == Spin::Zero { [Weight::TT; 2] } else { [Weight::QQ, Weight::UU] };
+    let (a, b) = map.weight(a).zip(map.weight(b))?;
+    let between = map.weight(Weight::QU).filter(|_| spin == Spin::Two);
+    let mut sums = vec![(0.0, 0.0); nside.pixels()];
+    for (pixel, place) in nearest(nside, map.nside(), |place| place as u32).into_iter().enumerate()
+    {
+        let (a, b) = (f64::from(a[pixel]), f64::from(b[pixel]));
+        let between = between.map_or(0.0, |qu| f64::from(qu[pixel]));
+        let factor = map.nside().pixel_area() / (a * b - between * between);
+        if factor > 0.0 && factor.is_finite() {
+            let (sum, count) = &mut sums[place as usize];
+            (*sum, *count) = (*sum + value([b, -between, a].map(|w| w * factor)), *count + 1.0);
+        }
+    }
+    let mut means: Vec<f32> = sums.iter().map(|(sum, count)| (sum / count) as f32).collect();
+    let observed = means.iter().any(|mean| !mean.is_nan());
+    fill_gaps(nside, &mut means);
+    observed.then_some(means)
+}
