@@ -172,7 +172,7 @@ def test_demo() -> None:
     report = skysieve.demo("demo", seed=1)
     assert (
         report["digest"]
-        == command("clean wmap-t -o cmb.fits", *Path("demo").glob("sim*"))["digest"]
+        == command("clean cmb -o cmb.fits", *Path("demo").glob("sim*"))["digest"]
     )
 
 

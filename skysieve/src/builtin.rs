@@ -24,6 +24,7 @@ macro_rules! models {
 
 /// Every built-in model.
 pub const ALL: &[Builtin] = models![
+    "cmb",
     "wmap-t",
     "wmap-p",
     "wmap-synchrotron",

@@ -28,6 +28,9 @@ pub struct Card {
     /// How it applies to sky maps. Without this a model only runs on arrays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub maps: Option<Separation>,
+    /// Whether it gives the gains of the needlet separator, and so cleans any bands.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needlets: bool,
     /// The ranges that it was trained on, and other facts of its training, for people to read.
     #[serde(default, skip_serializing_if = "toml::Table::is_empty")]
     pub training: toml::Table,
@@ -152,6 +155,7 @@ impl Card {
             description: String::new(),
             recipe: String::new(),
             maps: None,
+            needlets: false,
             training: toml::Table::new(),
             axes: None,
             layers: Vec::new(),

@@ -37,10 +37,10 @@ pub struct Demo {
     pub files: Vec<PathBuf>,
 }
 
-/// Simulates WMAP's five bands, cleans them with `wmap-t`, and writes maps and a picture.
+/// Simulates WMAP's five bands, cleans them with `cmb`, and writes maps and a picture.
 pub fn demo(folder: &Path, seed: u64, progress: &dyn Progress) -> Result<Demo> {
     let staged = StagedFolder::new(folder, None::<&Path>)?;
-    let (model, wmap) = (Model::load("wmap-t")?, Instrument::load("wmap")?);
+    let (model, wmap) = (Model::load("cmb")?, Instrument::load("wmap")?);
     progress.note("simulating five WMAP bands at 1°");
     let mut settings = Settings::new(Nside::new(NSIDE)?, Planes::Temperature);
     settings.smooth_arcmin = Some(BEAM_ARCMIN);
@@ -56,7 +56,7 @@ pub fn demo(folder: &Path, seed: u64, progress: &dyn Progress) -> Result<Demo> {
         inputs.push(Input::file(path));
     }
 
-    progress.note("cleaning them with wmap-t");
+    progress.note("cleaning them");
     let cleaner = Cleaner::open(&model, &inputs, &Options::default(), &Silent)?;
     let cleaned = cleaner.to_map(progress)?;
     cleaned.write(&staged.path("cmb.fits"))?;
@@ -82,7 +82,7 @@ pub fn demo(folder: &Path, seed: u64, progress: &dyn Progress) -> Result<Demo> {
     };
     let pictures = [
         picture("Input: simulated K band, one of five", input, Some(COLOUR_LIMIT))?,
-        picture("Output: the CMB from wmap-t", output, Some(COLOUR_LIMIT))?,
+        picture("Output: the cleaned CMB", output, Some(COLOUR_LIMIT))?,
         picture("Residual: output − simulated CMB", &residual, None)?,
     ];
     output::write(&staged.path("cmb.png"), png(&pictures, 3)?)?;

@@ -13,6 +13,6 @@ fn the_demo_recovers_its_cmb_and_leaves_files_that_clean_takes() {
     assert!(figure("relative_rms") < 2e-3, "{demo}");
     assert!(std::fs::read(scratch.path("cmb.png")).unwrap().starts_with(b"\x89PNG"));
     let bands = scratch.names().into_iter().filter(|name| name.starts_with("simulated"));
-    let again = ["clean", "wmap-t", "-o", "again.fits"].map(String::from).into_iter().chain(bands);
+    let again = ["clean", "cmb", "-o", "again.fits"].map(String::from).into_iter().chain(bands);
     assert_eq!(scratch.json(again)["digest"], demo["digest"]);
 }

@@ -3,6 +3,7 @@
 pub mod fit;
 pub mod graph;
 pub mod init;
+pub mod needlet;
 mod network;
 pub mod onnx;
 pub mod patch;

@@ -1,13 +1,14 @@
 //! Recipes: everything that decides a trained network, as TOML data.
 //!
-//! The top level names the model, its instrument and its seed. Exactly one of the tables `[pixel]`
-//! and `[patch]` says what to simulate and which network to fit.
+//! The top level names the model, its instrument and its seed. Exactly one of the tables `[pixel]`,
+//! `[patch]` and `[needlet]` says what to simulate and which network to fit.
 
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use sky::Instrument;
 
+use crate::needlet::NeedletRecipe;
 use crate::patch::PatchRecipe;
 use crate::pixel::PixelRecipe;
 
@@ -22,6 +23,7 @@ macro_rules! recipes {
 
 /// The built-in recipes' names and texts.
 pub const BUILT_IN: &[(&str, &str)] = recipes![
+    "cmb",
     "wmap-t",
     "wmap-p",
     "wmap-synchrotron",
@@ -69,6 +71,8 @@ pub enum Kind {
     Pixel(Box<PixelRecipe>),
     /// A network that sees a flat patch.
     Patch(Box<PatchRecipe>),
+    /// The needlet separator's perceptron, which serves any instrument.
+    Needlet(Box<NeedletRecipe>),
 }
 
 /// A checked recipe.
@@ -78,7 +82,8 @@ pub struct Recipe {
     pub name: String,
     /// One line on what the model does.
     pub description: String,
-    /// A built-in instrument's name, or a TOML file; see [`Recipe::resolve`].
+    /// A built-in instrument's name, or a TOML file; see [`Recipe::resolve`]. A needlet
+    /// recipe has none.
     pub instrument: String,
     /// The names of the bands to use, in order. Empty for all of them.
     pub bands: Vec<String>,
@@ -105,6 +110,7 @@ struct Tables {
     name: String,
     #[serde(default)]
     description: String,
+    #[serde(default)]
     instrument: String,
     #[serde(default)]
     bands: Vec<String>,
@@ -112,6 +118,7 @@ struct Tables {
     seed: u64,
     pixel: Option<Box<PixelRecipe>>,
     patch: Option<Box<PatchRecipe>>,
+    needlet: Option<Box<NeedletRecipe>>,
 }
 
 impl Recipe {
@@ -148,13 +155,18 @@ impl Recipe {
             true => table.try_into(),
             false => toml::from_str(text),
         };
-        let Tables { name, description, instrument, bands, seed, pixel, patch, .. } =
+        let Tables { name, description, instrument, bands, seed, pixel, patch, needlet, .. } =
             tables.map_err(syntax)?;
         check_name(&name).map_err(invalid)?;
-        let kind = match (pixel, patch) {
-            (Some(pixel), None) => pixel.check().map(|()| Kind::Pixel(pixel)),
-            (None, Some(patch)) => patch.check().map(|()| Kind::Patch(patch)),
-            _ => Err("it needs exactly one of the tables [pixel] and [patch]".to_owned()),
+        let kind = match (pixel, patch, needlet) {
+            (None, None, Some(_)) if !instrument.is_empty() || !bands.is_empty() => {
+                Err("a [needlet] recipe draws its own instruments; remove the one named".into())
+            }
+            (None, None, Some(needlet)) => needlet.check().map(|()| Kind::Needlet(needlet)),
+            _ if instrument.is_empty() => Err("missing field `instrument`".into()),
+            (Some(pixel), None, None) => pixel.check().map(|()| Kind::Pixel(pixel)),
+            (None, Some(patch), None) => patch.check().map(|()| Kind::Patch(patch)),
+            _ => Err("it needs exactly one of the tables [pixel], [patch] and [needlet]".into()),
         };
         let kind = kind.map_err(invalid)?;
         Ok(Self {
@@ -173,7 +185,7 @@ impl Recipe {
     pub fn instrument_path(&self) -> Option<PathBuf> {
         let mut built_in = sky::instrument::BUILT_IN.iter();
         let is_built_in = built_in.any(|(name, _)| name.eq_ignore_ascii_case(&self.instrument));
-        (!is_built_in).then(|| self.resolve(&self.instrument))
+        (!is_built_in && !self.instrument.is_empty()).then(|| self.resolve(&self.instrument))
     }
 
     /// Reads the instrument, and keeps the recipe's bands.

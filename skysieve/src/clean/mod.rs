@@ -169,7 +169,10 @@ impl<'a> Cleaner<'a> {
             };
             Ok::<_, Error>((self.finish(map, fitted.output())?, out_of_range))
         };
-        let ((map, output), out_of_range) = apply(observation)?;
+        let ((map, output), out_of_range) = match fitted.result() {
+            Some(map) => (self.finish(map.clone(), fitted.output())?, 0),
+            None => apply(observation)?,
+        };
         let mut summary = self.summarize(Tally::of(&map), &output, out_of_range)?;
         let halves = match observation.halves() {
             Some([first, second]) => Some([apply(&first)?.0.0, apply(&second)?.0.0]),

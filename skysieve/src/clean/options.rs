@@ -13,7 +13,7 @@ pub struct Options {
     /// Leave out the pixels where this map is zero; any nside and ordering
     #[arg(long, value_name = "FILE[:COLUMN]")]
     pub mask: Option<PathBuf>,
-    /// The output's beam [default: the widest band's, or the model's own]
+    /// The output's beam [default: the widest band's, or the method's own]
     #[arg(long, value_name = "ARCMIN")]
     pub smooth: Option<f64>,
     /// The output's resolution [default: the coarsest band's]

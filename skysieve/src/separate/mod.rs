@@ -6,6 +6,7 @@
 mod ilc;
 mod least_squares;
 mod linear;
+mod needlets;
 mod network;
 mod patches;
 mod pixels;
@@ -20,6 +21,7 @@ use sky::{Grid, Map, Nside, Observation};
 
 pub use self::ilc::Ilc;
 pub use self::least_squares::LeastSquares;
+pub use self::needlets::Nilc;
 pub use self::network::Runner;
 pub use self::patches::PatchCleaner;
 pub use self::wiener::Wiener;
@@ -38,6 +40,16 @@ pub struct Method {
 
 /// Every named method.
 pub const METHODS: &[Method] = &[
+    Method {
+        name: "cmb",
+        summary: "the CMB from any 3 to 32 bands, with learned weights for each place and scale",
+        build: |kernel| Ok(Box::new(Model::load_on("cmb", kernel)?)),
+    },
+    Method {
+        name: "nilc",
+        summary: "the same by the classical needlet ILC",
+        build: |_| Ok(Box::new(Nilc)),
+    },
     Method {
         name: "ilc",
         summary: "the CMB by the internal linear combination of any bands",
@@ -140,6 +152,11 @@ pub trait Fitted: Send + Sync {
     /// The component in an observation with the bands that were fitted. Its weights, if it has
     /// any, are its inverse variances.
     fn apply(&self, observation: &Observation<'_>, progress: &dyn Progress) -> Result<Map>;
+
+    /// The component in the very observation that was fitted, if fitting has made it already.
+    fn result(&self) -> Option<&Map> {
+        None
+    }
 
     /// Each band's weight in a field, if the method is one sum over the whole sky.
     fn weights(&self, _spin: Spin) -> Option<&[f64]> {

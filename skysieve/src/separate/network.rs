@@ -4,6 +4,7 @@ use ndarray::{ArrayView2, ArrayViewMut2};
 use sky::observation::{Expected, ObservedBand};
 use sky::{Instrument, Observation, Stokes};
 
+use super::needlets::{self, Needlets};
 use super::patches::PatchNetwork;
 use super::pixels::PixelNetwork;
 use super::{Beams, Fitted, Needs, Request, Separator};
@@ -69,6 +70,9 @@ impl Separator for Model {
     }
 
     fn needs(&self) -> Result<Needs> {
+        if self.card().is_ok_and(|card| card.needlets) {
+            return Ok(needlets::needs());
+        }
         let maps = separation(self)?;
         // A network that sets its output's beam was trained on the bands' own.
         let beams = match (&maps.geometry, maps.common_beam_arcmin, maps.target.beam_arcmin) {
@@ -99,6 +103,9 @@ impl Separator for Model {
         request: &Request<'n>,
         progress: &dyn Progress,
     ) -> Result<Box<dyn Fitted + 'n>> {
+        if self.card().is_ok_and(|card| card.needlets) {
+            return Ok(Box::new(Needlets::learned(self, observation, request, progress)?));
+        }
         let network = MapNetwork {
             model: self.on(self.kernel())?,
             runner: request.network,

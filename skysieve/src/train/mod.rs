@@ -1,5 +1,6 @@
 //! From a recipe to a model's files.
 
+mod needlets;
 mod patches;
 mod tables;
 mod task;
@@ -83,7 +84,7 @@ pub fn train(
         recipe.path.iter().cloned().chain(recipe.instrument_path()).collect();
     // A folder that cannot take the results is refused now, not after hours.
     drop(StagedFolder::new(folder, &inputs)?);
-    let task = task::prepare(&recipe).map_err(|error| error.in_file(origin))?;
+    let task = task::prepare(&recipe, progress).map_err(|error| error.in_file(origin))?;
 
     let checkpoint = folder.join(format!("{}.checkpoint", recipe.name));
     let new_folders: Vec<_> = folder.ancestors().take_while(|at| !at.exists()).collect();
@@ -147,13 +148,12 @@ fn write(
     let Recipe { name, seed, .. } = recipe;
     let path = |ending: &str| folder.path(format!("{name}{ending}"));
     let graph = task.finish(&fitted.graph).map_err(refusal)?;
-    let card = Card {
+    let card = task.describe(Card {
         description: recipe.description.clone(),
         recipe: recipe.text.clone(),
-        maps: Some(task.separation()),
         training: facts(recipe, task, fitted),
         ..Card::new(name)
-    };
+    });
     let quantized =
         trainer::quantize::quantize_unbounded(&graph, &task.calibration(), &card.to_toml())
             .map_err(refusal)?;

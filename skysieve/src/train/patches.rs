@@ -6,6 +6,7 @@ use trainer::graph::{Graph, GraphError};
 use trainer::patch::Problem;
 
 use super::task::TrainingTask;
+use crate::Card;
 use crate::card::{Geometry, PatchLayout, Separation, Target};
 
 impl TrainingTask for Problem {
@@ -37,7 +38,7 @@ impl TrainingTask for Problem {
         Problem::calibration(self)
     }
 
-    fn separation(&self) -> Separation {
+    fn describe(&self, card: Card) -> Card {
         let recipe = self.recipe();
         let target = Target {
             component: "synchrotron".into(),
@@ -49,10 +50,11 @@ impl TrainingTask for Problem {
             pixel_arcmin: recipe.pixel_arcmin,
             encoding: recipe.network.encoding(),
         };
-        Separation {
+        let maps = Separation {
             geometry: Geometry::Patch(layout),
             ..Separation::new(self.instrument(), &[Stokes::Q, Stokes::U], target)
-        }
+        };
+        Card { maps: Some(maps), ..card }
     }
 
     /// All of the simulator's ranges, since the recipe on the card may leave some at their defaults.

@@ -1,4 +1,4 @@
-//! What differs between training a per-pixel network and a patch network.
+//! What differs between training one kind of network and another.
 
 use sky::Instrument;
 use trainer::fit::{Settings, Source};
@@ -6,8 +6,8 @@ use trainer::graph::{Graph, GraphError, Layout};
 use trainer::pixel::{self, PAPER_SLOPE_SCATTER, Residuals, Simulator, test_residuals};
 use trainer::recipe::{Kind, Recipe};
 
-use crate::Result;
 use crate::card::{Separation, Target};
+use crate::{Card, Progress, Result};
 
 /// A network to train and its samples.
 pub trait TrainingTask {
@@ -25,8 +25,8 @@ pub trait TrainingTask {
     fn finish(&self, trained: &Graph) -> Result<Graph, GraphError>;
     /// Inputs of that network, for the quantizer.
     fn calibration(&self) -> Vec<f32>;
-    /// How it applies to maps.
-    fn separation(&self) -> Separation;
+    /// Adds to its card how it applies to maps.
+    fn describe(&self, card: Card) -> Card;
     /// What the samples are drawn from, for the card.
     fn ranges(&self) -> toml::Table;
     /// Its errors on a test set, if this kind of network has one.
@@ -36,18 +36,21 @@ pub trait TrainingTask {
 }
 
 /// Reads the files that a recipe names, and plans or runs its simulations.
-pub fn prepare(recipe: &Recipe) -> Result<Box<dyn TrainingTask>> {
-    let instrument = recipe.load_instrument()?;
+pub fn prepare(recipe: &Recipe, progress: &dyn Progress) -> Result<Box<dyn TrainingTask>> {
     match &recipe.kind {
         Kind::Pixel(_) => {
             let simulator = Simulator::from_recipe(recipe)?;
             Ok(Box::new(Pixels {
                 problem: pixel::Problem::new(&simulator)?,
                 simulator,
-                instrument,
+                instrument: recipe.load_instrument()?,
             }))
         }
         Kind::Patch(_) => Ok(Box::new(trainer::patch::Problem::new(recipe)?)),
+        Kind::Needlet(needlet) => {
+            let report = |done, all| progress.step("simulating", done, all);
+            Ok(Box::new(trainer::needlet::Problem::new(needlet, recipe.seed, &report)?))
+        }
     }
 }
 
@@ -86,17 +89,18 @@ impl TrainingTask for Pixels {
         self.problem.calibration().to_vec()
     }
 
-    fn separation(&self) -> Separation {
+    fn describe(&self, card: Card) -> Card {
         let recipe = self.simulator.recipe();
         let target = Target {
             component: recipe.target.component.clone(),
             ghz: self.simulator.target_band().map(|band| band.ghz),
             beam_arcmin: recipe.beam_arcmin,
         };
-        Separation {
+        let maps = Separation {
             common_beam_arcmin: recipe.beam_arcmin,
             ..Separation::new(&self.instrument, recipe.signal.stokes(), target)
-        }
+        };
+        Card { maps: Some(maps), ..card }
     }
 
     /// The recipe on the card has every parameter's range; this is what they come to in the bands.

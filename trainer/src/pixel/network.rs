@@ -56,7 +56,7 @@ pub enum Activation {
 
 /// One dense layer.
 #[derive(Clone, Debug)]
-pub(super) struct Layer {
+pub(crate) struct Layer {
     /// `[outputs, inputs]`.
     pub weights: Array2<f32>,
     pub bias: Array1<f32>,
@@ -82,7 +82,7 @@ impl Layer {
 }
 
 impl Perceptron {
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub(crate) fn check(&self) -> Result<(), String> {
         let sizes = (1..=MAX_HIDDEN_LAYERS).contains(&self.hidden.len())
             && self.hidden.iter().all(|width| (1..=MAX_WIDTH).contains(width));
         require(
@@ -98,7 +98,7 @@ impl Perceptron {
     }
 
     /// Random layers. The last is small, so that training starts near the linear answer.
-    pub(super) fn random_layers(&self, inputs: usize, outputs: usize, seed: u64) -> Vec<Layer> {
+    pub(crate) fn random_layers(&self, inputs: usize, outputs: usize, seed: u64) -> Vec<Layer> {
         let mut stream = Stream::new(seed, 0, "first weights");
         let widths = [&[inputs], self.hidden.as_slice(), &[outputs]].concat();
         let layer = |pair: &[usize]| Layer::linear(glorot((pair[1], pair[0]), &mut stream));
@@ -108,7 +108,7 @@ impl Perceptron {
     }
 
     /// Appends the perceptron to a graph's last node.
-    pub(super) fn append(&self, graph: &mut Graph, layers: Vec<Layer>) -> Result<(), GraphError> {
+    pub(crate) fn append(&self, graph: &mut Graph, layers: Vec<Layer>) -> Result<(), GraphError> {
         let activation = match self.activation {
             Activation::LeakyRelu => Op::LeakyRelu { slope: LEAK },
             Activation::Tanh => Op::Tanh,
