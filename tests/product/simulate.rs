@@ -158,6 +158,10 @@ fn a_folder_never_holds_a_mixture_of_simulations() {
     let mut expected = names("fresh");
     expected.insert("truth_kept.fits".into());
     assert_eq!(names("used"), expected);
+    for options in ["--halves", "--smooth 300", ""] {
+        run(format!("simulate wmap -o used --nside 8 --seed 2 --sky cmb {options}").trim());
+    }
+    assert_eq!(names("used"), expected);
 
     fs::write(scratch.path("sky.toml"), "cmb.template.file = 'used/truth_cmb.fits'").unwrap();
     let again = ["simulate", "wmap", "-o", "used", "--nside", "8", "--sky", "sky.toml"];

@@ -1,12 +1,14 @@
-//! What an output folder holds already. A folder keeps one simulation, and never loses an
+//! What an output folder holds already. A folder keeps the maps of one seed, and never loses an
 //! observation to it.
 
 use std::path::{Path, PathBuf};
 
-use sky::Instrument;
 use sky::fits::MapFile;
+use sky::instrument::BUILT_IN;
 use sky::simulate::{Split, release};
+use sky::{Instrument, Nside};
 
+use super::SimulateOptions;
 use crate::{Error, Result};
 
 /// The instrument's description, which also tells the names of its bands' files.
@@ -23,26 +25,40 @@ pub fn spare_observations(folder: &Path, names: impl IntoIterator<Item = String>
     Ok(())
 }
 
-/// The maps that an earlier simulation wrote to `folder`. A copy under another name is the user's.
-pub fn earlier_maps(folder: &Path) -> Vec<PathBuf> {
-    let Ok(instrument) = Instrument::load(folder.join(INSTRUMENT_FILE)) else { return Vec::new() };
-    let is_earlier = |path: &Path| {
+/// The maps of an earlier simulation in `folder` that would be taken for those of a new one: all of
+/// another seed or number, every truth, and the bands of the new `instrument` at the new `nside`.
+///
+/// A copy under another name is the user's, and is not among them.
+pub fn stale_maps(folder: &Path, new: &SimulateOptions, instrument: &Instrument) -> Vec<PathBuf> {
+    let earlier = Instrument::load(folder.join(INSTRUMENT_FILE)).into_iter();
+    let built_in = BUILT_IN.iter().filter_map(|(name, _)| Instrument::built_in(name));
+    let known: Vec<_> = earlier.chain(built_in).collect();
+    let is_stale = |path: &Path| {
         let name = path.file_name()?.to_str()?;
-        let map = path.is_file().then(|| MapFile::open(path))?.ok()?;
-        map.text("SIMSEED")?;
+        let map = (name.ends_with(".fits") && path.is_file()).then(|| MapFile::open(path))?.ok()?;
+        let same_draw = map.text("SIMSEED")? == new.seed.to_string()
+            && map.text("SIMNUM")? == new.number.to_string();
         let nside = map.grid(None).ok()?.nside();
-        let mut names = Vec::from_iter(map.text("COMPNENT").map(truth_name));
-        for band in &instrument.bands {
-            names.push(signal_name(&band.name));
-            for split in [Split::Whole, Split::First, Split::Second] {
-                let name = |smoothed| release::file_name(&instrument, band, nside, smoothed, split);
-                names.extend([false, true].map(name));
-            }
-        }
-        Some(names.iter().any(|own| own == name))
+        let is_of = |instrument: &Instrument| band_names(instrument, nside).any(|own| own == name);
+        Some(
+            map.text("COMPNENT").is_some_and(|component| truth_name(component) == name)
+                || nside.get() == new.nside && is_of(instrument)
+                || !same_draw && known.iter().any(is_of),
+        )
     };
     let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    paths.filter(|path| is_earlier(path) == Some(true)).collect()
+    paths.filter(|path| is_stale(path) == Some(true)).collect()
+}
+
+/// Every name that a simulation may give a map of an instrument's bands.
+fn band_names(instrument: &Instrument, nside: Nside) -> impl Iterator<Item = String> {
+    instrument.bands.iter().flat_map(move |band| {
+        let released = [Split::Whole, Split::First, Split::Second].map(|split| {
+            [false, true]
+                .map(|smoothed| release::file_name(instrument, band, nside, smoothed, split))
+        });
+        released.into_iter().flatten().chain([signal_name(&band.name)])
+    })
 }
 
 /// The file of one part of the sky.

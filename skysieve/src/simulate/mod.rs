@@ -53,7 +53,7 @@ pub struct Truth {
 
 /// Simulates a survey, and writes its maps in the released layout, with the truth, to `folder`.
 ///
-/// The maps of an earlier simulation in that folder are replaced or removed.
+/// Maps of an earlier simulation that could be taken for this one's are replaced or removed.
 pub fn simulate(
     options: &SimulateOptions,
     folder: &Path,
@@ -82,7 +82,7 @@ pub fn simulate(
     );
     inputs.extend(settings.beams.iter().filter_map(|beam| Some(beam.path()?.to_owned())));
     folder::spare_observations(folder, file_names(options, &instrument, &model, nside))?;
-    let earlier = folder::earlier_maps(folder);
+    let earlier = folder::stale_maps(folder, options, &instrument);
     earlier.iter().try_for_each(|path| output::check(path, &inputs))?;
     let staged = StagedFolder::new(folder, inputs)?;
     let simulator = Simulator::new(&instrument, &model, settings)?;
