@@ -150,7 +150,7 @@ impl MapOptions {
                 Filter::Wiener if self.open.trust_inputs => {}
                 Filter::Wiener => {
                     let problem = "is filtered by the network that made it, so its spectra are not \
-                                   the sky's; `skysieve study quijote` corrects for that filter, and \
+                                   the sky's; `skysieve study quijote` fits the bands themselves, and \
                                    `--trust-inputs` measures the map as it is";
                     return Err(ErrorKind::Mismatch.file(label, problem).into());
                 }

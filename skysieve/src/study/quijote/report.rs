@@ -172,7 +172,8 @@ fn synchrotron(
     options.open.trust_inputs = setup.trust;
     let whole = survey.observation.whole();
     let mut cleaned = Cleaner::new(&setup.model, whole, &options, progress)?.to_map(progress)?;
-    cleaned.header = cleaned.header.merged(&header);
+    // The study knows its inputs by their content, so that their names change no bit.
+    cleaned.header = header.clone();
     cleaned.write(&folder.path("synchrotron.fits"))?;
     let picture = |title, map: &sky::Map| Picture::sky(title, map.require(Stokes::Q)?, map.grid());
     let mut pictures = vec![picture("The network's Q", &cleaned.map)?];

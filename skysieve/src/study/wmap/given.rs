@@ -38,6 +38,9 @@ impl Given {
             simulate(&instrument, nside, shared.seed, options)?
         } else {
             let stokes = options.stokes.map(|planes| planes.stokes().to_vec()).unwrap_or_default();
+            // Naming the instrument gives its measured beams to maps that state none.
+            let mut shared = shared.clone();
+            shared.open.instrument.get_or_insert_with(|| "wmap".into());
             let all = shared
                 .observe(&Expected { stokes, ..Expected::instrument(&instrument) }, progress)?;
             let bands: Vec<_> = (0..all.bands().len()).collect();
