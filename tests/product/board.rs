@@ -23,7 +23,7 @@ fn the_simulated_board_gives_the_hosts_digest_even_after_a_reset() {
 
 #[test]
 fn a_flipped_weight_is_refused_and_leaves_no_output() {
-    let words = ["unet.sieve on sim", "damaged", "flash the model again"];
+    let words = ["unet.sieve on sim", "damaged", "send it anew"];
     Scratch::new().refuses(running(&["--on", "sim", "--faults", "flip"]), &words);
 }
 

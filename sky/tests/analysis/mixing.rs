@@ -53,6 +53,7 @@ fn a_bright_plane_and_zero_levels_are_left_out_of_the_quiet_covariance() {
     let weights = unmixing(&DMatrix::repeat(3, 1, 1.0), &covariance).unwrap();
     // The CMB's 100, and the 0.79 of noise that removing this foreground leaves.
     assert_near((weights.transpose() * &covariance * &weights)[0], 100.8, 2.5);
-    // Over the whole sky the first band has a variance of 50,000.
-    assert!(covariance.max() < 500.0, "{covariance}");
+    // Over the whole sky the first band has a variance of 50,000. The cut keeps the plane's pixels
+    // within about 1.7 × √50,000 of zero, which leave 0.05 × 0.3 × 380²/3 = 720 beside the CMB's 100.
+    assert!(covariance.max() < 900.0, "{covariance}");
 }

@@ -79,7 +79,7 @@ fn a_unit_or_ordering_is_never_guessed() {
     assert_refused(ring("").read(), "--unit");
     assert_refused(ring("unknown").read(), "--unit");
     assert_refused(ring("uK_RJ").read(), "frequency");
-    assert_refused(read(&ring("MJy/sr").bytes(), &given), "not a temperature");
+    assert_refused(read(&ring("MJy/sr").bytes(), &given), "frequency");
     let bare = Table::default().column("T", "E", "", &t);
     assert_refused(bare.read(), "--ordering");
     let map = read(&bare.bytes(), &given).unwrap();

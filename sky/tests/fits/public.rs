@@ -28,6 +28,8 @@ from astropy.io import fits
 data = os.environ["SKYSIEVE_DATA"]
 zipfile.ZipFile(data + "/quijote/masks_for_fdec.zip").extractall(".")
 paths = glob.glob(data + "/**/*.fits*", recursive=True) + glob.glob("**/*.fits", recursive=True)
+# That folder holds made-up bad inputs, one of which is too large for healpy.
+paths = [path for path in paths if not path.startswith(data + "/failing/")]
 for number, path in enumerate(paths):
     with fits.open(path) as hdus:
         at, hdu = next((at, hdu) for at, hdu in enumerate(hdus) if hdu.data is not None)
