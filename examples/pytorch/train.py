@@ -70,7 +70,7 @@ floats = network(torch.from_numpy(bands)).detach().numpy()
 difference = rms(skysieve.Model.load("my-cmb.sieve").run(bands) - floats) / rms(floats)
 print(f"the engine against PyTorch: relative rms {difference:.1e}")
 
-cleaned = skysieve.clean("my-cmb.sieve", files)
+cleaned = skysieve.clean("my-cmb.sieve", files, nest=True)
 before, after = rms(bands[:, 3] - cmb[:, 0]), rms(cleaned.maps["T"] / 1000 - cmb[:, 0])
 print(f"rms error: {1000 * before:.1f} µK in V band, {1000 * after:.1f} µK cleaned")
-assert difference < 2e-3 and after < before / 2
+assert difference < 2e-3 and after < before / 8
