@@ -217,7 +217,7 @@ fn missing_and_mismatched_maps_are_refused_before_any_simulation() {
         ("--at 30,120".into(), &["latitude"]),
         ("--bin 80".into(), &["bins of 80"]),
         ("--sims 3".into(), &["--sims 4"]),
-        ("--nside 64".into(), &["--nside from 128"]),
+        ("--nside 64".into(), &["`--nside` from 128"]),
     ] {
         scratch.refuses(words(&format!("{line} -o out")), expected);
     }
