@@ -1,8 +1,9 @@
 //! The covariance between bands at each scale, and what it says of their foregrounds and noise.
 
-use nalgebra::{DMatrix, DVector};
+use nalgebra::{DMatrix, DVector, Dyn, SymmetricEigen};
 
 use super::Teb;
+use crate::flat::Measured;
 use crate::spectra::Mode;
 
 /// An eigenvalue must pass the largest that noise gives by this factor, since the noise's level
@@ -76,6 +77,19 @@ impl BandSpectra {
         (sum, self.share * moment(1).powi(2) / moment(2))
     }
 
+    /// The fewest independent modes in any band's own Σ weight·(2ℓ + 1)·C_ℓ. They are fewer than
+    /// [`BandSpectra::covariance`] counts, where a beam makes the power fall.
+    pub fn effective_modes(&self, weight: impl Fn(usize) -> f64) -> f64 {
+        let of_band = |band: usize| {
+            let term = |ell: usize, power| (weight(ell) * self.cl[ell][(band, band)]).powi(power);
+            let moment = |power| {
+                (2..self.cl.len()).map(|ell| term(ell, power) * (2 * ell + 1) as f64).sum::<f64>()
+            };
+            self.share * moment(1).powi(2) / moment(2)
+        };
+        (0..self.cl[0].nrows()).map(of_band).fold(f64::INFINITY, f64::min)
+    }
+
     /// Multiplies a band's power by `factor(ℓ)`.
     pub fn scale(&mut self, band: usize, factor: impl Fn(usize) -> f64) {
         for (ell, matrix) in self.cl.iter_mut().enumerate() {
@@ -135,9 +149,7 @@ pub fn unshared_variance(covariance: &DMatrix<f64>, modes: f64) -> Option<DVecto
     let measured = unpredicted(covariance.clone())? * (modes / (modes - bands as f64)).max(1.0);
     let mut noise = measured.clone();
     for _round in 0..20 {
-        let rms = noise.map(f64::sqrt);
-        let white = covariance.component_div(&(&rms * rms.transpose()));
-        let mut eigen = white.try_symmetric_eigen(f64::EPSILON, 10_000)?;
+        let mut eigen = whitened(covariance, &noise)?;
         let mut sorted: Vec<f64> = eigen.eigenvalues.iter().copied().collect();
         sorted.sort_by(f64::total_cmp);
         // Two directions at least must be noise, or any noise would fit.
@@ -148,4 +160,47 @@ pub fn unshared_variance(covariance: &DMatrix<f64>, modes: f64) -> Option<DVecto
         noise = measured.component_div(&unpredicted(eigen.recompose())?);
     }
     Some(noise)
+}
+
+/// The noise power in a sum of bands with these `weights`, over what the variances of a `model` give it,
+/// from the bands' disagreement. None unless that gives two equations or more for each band.
+///
+/// Let W be the whitened covariance, and P project out its significant eigenvectors. The bands' noise
+/// levels a solve (P∘P)·a = diag(PWP), and have the covariance 2(P∘P)⁻¹/`modes`. The next eigenvector may
+/// be a faint foreground, so the result lies halfway between those with it and without it.
+pub fn noise_in_mix(
+    covariance: &DMatrix<f64>,
+    modes: f64,
+    model: &DVector<f64>,
+    weights: &[f64],
+) -> Option<Measured> {
+    let (bands, noise) = (covariance.nrows(), unshared_variance(covariance, modes)?);
+    let eigen = whitened(covariance, &noise)?;
+    let is_noise =
+        |&at: &usize| signal_to_noise(eigen.eigenvalues[at], bands as f64 / modes).is_none();
+    let mut quiet: Vec<_> = (0..bands).filter(is_noise).collect();
+    quiet.sort_by(|&a, &b| eigen.eigenvalues[a].total_cmp(&eigen.eigenvalues[b]));
+    if quiet.len() * quiet.len().saturating_sub(1) < 4 * bands {
+        return None;
+    }
+    let squares = DVector::from_iterator(bands, weights.iter().map(|weight| weight * weight));
+    let shares = squares.component_mul(&noise) / squares.dot(model);
+    let estimate = |quiet: &[usize]| {
+        let (mut projector, mut seen) = (DMatrix::zeros(bands, bands), DVector::zeros(bands));
+        for &at in quiet {
+            let vector = eigen.eigenvectors.column(at);
+            projector.ger(1.0, &vector, &vector, 1.0);
+            seen.axpy(eigen.eigenvalues[at], &vector.component_mul(&vector), 1.0);
+        }
+        let dual = projector.component_mul(&projector).cholesky()?.solve(&shares);
+        Some((dual.dot(&seen), (2.0 * dual.dot(&shares) / modes).sqrt()))
+    };
+    let ((with, _), (without, error)) = (estimate(&quiet)?, estimate(&quiet[..quiet.len() - 1])?);
+    Some(Measured { value: 0.5 * (with + without), error: error.hypot(0.5 * (with - without)) })
+}
+
+/// The eigenvectors of a covariance, in units of each band's `noise` variance.
+fn whitened(covariance: &DMatrix<f64>, noise: &DVector<f64>) -> Option<SymmetricEigen<f64, Dyn>> {
+    let rms = noise.map(f64::sqrt);
+    covariance.component_div(&(&rms * rms.transpose())).try_symmetric_eigen(f64::EPSILON, 10_000)
 }

@@ -13,8 +13,13 @@ use crate::spectra::Bins;
 const SIGNIFICANT: f64 = 2.0;
 
 /// Subtracting the mean of n simulations multiplies a variance by 1 + 1/n.
-fn inflation(simulations: usize) -> f64 {
+pub(super) fn inflation(simulations: usize) -> f64 {
     (1.0 + 1.0 / simulations as f64).sqrt()
+}
+
+/// The part of an `excess` of so many `sigmas` that is beyond chance: excess·√(1 − (2σ/excess)²).
+fn beyond_chance(excess: f64, sigmas: f64) -> f64 {
+    excess * (1.0 - (SIGNIFICANT / sigmas).powi(2)).max(0.0).sqrt()
 }
 
 /// The spectrum of a map that holds only noise, against the same in simulations.
@@ -22,7 +27,7 @@ fn inflation(simulations: usize) -> f64 {
 pub struct NullTest {
     /// The data's noise power over the simulations'.
     pub level: f64,
-    /// Its error.
+    /// Its error, as a share of it.
     pub level_error: f64,
     /// Each bin's power over `level` times the simulations' mean.
     pub ratios: Vec<f64>,
@@ -68,9 +73,19 @@ impl NullTest {
         (upper(measured) / upper(expected)).max(1e-12)
     }
 
-    /// The share by which a bin's noise departs from the model beyond chance: excess·√(1 − (2σ/excess)²).
+    /// The same with the `level` of the cleaned map's own noise. If the two levels differ beyond chance,
+    /// the model has the bands' proportions wrong, and that difference is an error too.
+    #[must_use]
+    pub fn with_level(self, level: Measured) -> Self {
+        let excess = level.value - self.level;
+        let departure =
+            beyond_chance(excess, excess / level.error.hypot(self.level * self.level_error));
+        Self { level: level.value, level_error: level.error.hypot(departure) / level.value, ..self }
+    }
+
+    /// The share by which a bin's noise departs from the model beyond chance.
     pub fn departure(&self, bin: usize) -> f64 {
-        (self.ratios[bin] - 1.0) * (1.0 - (SIGNIFICANT / self.sigmas[bin]).powi(2)).max(0.0).sqrt()
+        beyond_chance(self.ratios[bin] - 1.0, self.sigmas[bin])
     }
 
     /// The bin that departs most among those that are `judged`, and the probability that chance takes

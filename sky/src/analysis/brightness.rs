@@ -2,7 +2,7 @@
 
 use super::statistics::half_width;
 use super::{Observable, Teb, weighted_sum};
-use crate::harmonics::{Beam, Spin, Transform};
+use crate::harmonics::{Beam, Transform};
 use crate::mask::Mask;
 use crate::simulate::{Frequency, Law};
 use crate::{Grid, Observation, Result, Stokes};
@@ -12,6 +12,8 @@ const SOURCE_UK: f64 = 60.0;
 /// Foregrounds are faintest near the middle frequency, in GHz. Synchrotron rules below the first,
 /// and dust above the last.
 const FREQUENCIES: [f64; 3] = [50.0, 70.0, 150.0];
+/// The σ of a Gaussian whose full width at half maximum is 8°.
+const DUST_SIGMA_DEGREES: f64 = 3.4;
 
 /// The lowest and the highest band, less the one nearest 70 GHz. The CMB cancels in those
 /// differences, so a cut by them cannot bias it.
@@ -59,10 +61,7 @@ impl Brightness {
                         diffuse.require(Stokes::Q)?.iter().zip(diffuse.require(Stokes::U)?);
                     let power: Vec<f32> = pixels.map(|(q, u)| q * q + u * u).collect();
                     if Some(tracer) == highest {
-                        let (mut alm, beam) =
-                            (transform.analyze(&power, 0), Beam::gaussian(480.0)?);
-                        alm.filter(|ell| beam.at(ell as f64, Spin::Zero));
-                        found.dust = Some(transform.synthesize(&alm));
+                        found.dust = Some(transform.blur(&power, DUST_SIGMA_DEGREES.to_radians()));
                     }
                     found.diffuse.push(power);
                     continue;

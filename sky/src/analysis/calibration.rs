@@ -6,10 +6,12 @@ use std::ops::RangeInclusive;
 use nalgebra::{DMatrix, DVector};
 use rayon::prelude::*;
 
+use super::bandpowers::inflation;
 use super::{
-    BandSpectra, MapNoise, NullMap, Observable, Scales, Teb, foreground_filter, relative_variance,
-    unmixing, unshared_variance, weighted_sum,
+    BandSpectra, MapNoise, NullMap, Observable, Scales, Teb, foreground_filter, noise_in_mix,
+    relative_variance, unmixing, unshared_variance, weighted_sum,
 };
+use crate::flat::Measured;
 use crate::harmonics::{Alm, Transform};
 use crate::mask::Mask;
 use crate::observation::ObservedBand;
@@ -43,6 +45,8 @@ pub struct Calibration {
     pub null: NullMap,
     /// The noise power in that combination over what was stated, where both are known.
     pub noise_levels: BTreeMap<Observable, f64>,
+    /// The noise power in cleaned Q and U over the scaled model's, if the bands are enough to tell it.
+    pub cleaned_noise: BTreeMap<Observable, Measured>,
     /// The polarized bands' numbers, with their weights in the constrained map.
     constrained: Vec<(usize, f64)>,
 }
@@ -102,6 +106,7 @@ impl BandMaps<'_> {
             galaxy: vec![Map::new(grid); self.bands.len()],
             null: NullMap::default(),
             noise_levels: BTreeMap::new(),
+            cleaned_noise: BTreeMap::new(),
             constrained: Vec::new(),
         };
         for of in Observable::in_any(self.bands) {
@@ -136,8 +141,11 @@ impl BandMaps<'_> {
             };
             let filters = of.modes().iter().map(filters).collect::<Result<Vec<_>>>()?;
             if let [_, of_b] = &filters[..] {
-                let weights = fit.constrained(&spectra(&data, &[Mode::B]), &scales, of_b)?;
+                let b = spectra(&data, &[Mode::B]);
+                let weights = fit.constrained(&b, &scales, of_b)?;
                 found.constrained = held.iter().copied().zip(weights.iter().copied()).collect();
+                let cleaned = level.and_then(|_| fit.cleaned(&b, draws.len()));
+                found.cleaned_noise.extend(cleaned.map(|level| (of, level)));
             }
             let maps: Vec<_> =
                 held.iter().map(|&band| whole[band].clone().keeping(of.stokes())).collect();
@@ -242,11 +250,30 @@ impl NoiseFit<'_> {
         Ok(())
     }
 
-    /// Chooses the null map, and fits the levels in the upper half of the multipoles. Returns the
-    /// null map's level, if there is one and the noise was stated.
+    /// The weight of a multipole in the noise's levels, which are fitted where foregrounds are faintest.
+    fn upper_half(&self) -> impl Fn(usize) -> f64 + Copy + use<> {
+        let last = self.last;
+        move |ell| f64::from((last / 2..=last).contains(&ell))
+    }
+
+    /// [`noise_in_mix`] for the ILC of `b`, whose faint CMB disturbs the weights little. The error includes
+    /// that of a model which was measured in so many `draws`. None for halves or correlated noise.
+    fn cleaned(&self, b: &BandSpectra, draws: usize) -> Option<Measured> {
+        if self.has_halves() || !self.noise[0].correlation(self.of).is_identity(0.0) {
+            return None;
+        }
+        let weight = self.upper_half();
+        let ilc = unmixing(&DMatrix::repeat(self.held.len(), 1, 1.0), &b.covariance(weight).0)?;
+        let (seen, model) = (self.seen.covariance(weight).0, self.covariance(weight).diagonal());
+        let modes = self.model.effective_modes(weight) / draws as f64;
+        let found = noise_in_mix(&seen, modes, &model, ilc.as_slice())?;
+        Some(Measured { error: found.error * inflation(draws), ..found })
+    }
+
+    /// Chooses the null map, and fits the levels. Returns the null map's level, if there is one and
+    /// the noise was stated.
     fn levels(&mut self, bands: &[ObservedBand], null: &mut NullMap) -> Result<Option<f64>> {
-        let upper = self.last / 2..=self.last;
-        let weight = |ell| f64::from(upper.contains(&ell));
+        let weight = self.upper_half();
         let (seen, model) = (self.seen.covariance(weight).0, self.model.covariance(weight).0);
         let weights = null.choose(self.of, bands, &self.covariance(weight), self.has_halves())?;
         let Some(weights) = weights else { return Ok(None) };

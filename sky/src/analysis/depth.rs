@@ -32,11 +32,7 @@ pub fn relative_variance(
 
     // A Gaussian of width σ covers 4πσ², and so the share σ² of the sky's modes.
     let count: usize = range.map(|ell| of.modes().len() * (2 * ell + 1)).sum();
-    let smoothed = |plane: &[f32]| -> Vec<f32> {
-        let mut alm = transform.analyze(plane, 0);
-        alm.filter(|ell| libm::exp(-0.5 * (ell * (ell + 1)) as f64 * MODES / count as f64));
-        transform.synthesize(&alm)
-    };
+    let smoothed = |plane: &[f32]| transform.blur(plane, (MODES / count as f64).sqrt());
     let sum = |plane: &[f32]| plane.iter().map(|&value| f64::from(value)).sum::<f64>();
     let mean = (sum(&squares) / sum(&weights)).max(f64::MIN_POSITIVE);
     let ratio = |(square, weight): (f32, f32)| {

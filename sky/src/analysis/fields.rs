@@ -193,10 +193,11 @@ impl Teb {
     }
 
     /// The C_ℓ of one mode of `a` with one of `b`. Each is one map, or two halves: then it is
-    /// (a₁×b₂ + a₂×b₁)/2, which has no noise bias.
+    /// (a₁×b₂ + a₂×b₁)/2, which has no noise bias. None if either has no map with its mode.
     pub fn cross(a: &[Self], b: &[Self], [of_a, of_b]: [Mode; 2]) -> Option<Vec<f64>> {
         let cross = |(a, b): (&Self, &Self)| Some(a.mode(of_a)?.cross_spectrum(b.mode(of_b)?));
-        Some(mean_spectrum(a.iter().zip(b.iter().rev()).map(cross).collect::<Option<Vec<_>>>()?))
+        let each = a.iter().zip(b.iter().rev()).map(cross).collect::<Option<Vec<_>>>()?;
+        (!each.is_empty()).then(|| mean_spectrum(each))
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Spectrometer {
     /// It has one more bin than is reported, which takes up the power just past the others.
     estimator: Estimator,
     transform: Transform,
+    /// Reaches a quarter further, to hold the modes of E that would alias into B.
+    wider: Transform,
     bins: Bins,
     split: EbSplit,
     /// T's beam and pixel window over those of polarization.
@@ -53,6 +55,7 @@ impl Spectrometer {
         Ok(Self {
             estimator: Estimator::new(mask, &settings)?,
             transform: Transform::new(nside, lmax),
+            wider: Transform::new(nside, (lmax + lmax / 4).min(3 * nside.get() - 1)),
             to_scalar: to_scalar.collect(),
             bins,
             split,
@@ -87,12 +90,13 @@ impl Spectrometer {
         let Some((q, u)) = polarization else { return Ok(modes) };
         modes.eb = if self.split == EbSplit::WholeSky {
             let masked = |mut alm: Alm| {
-                alm.filter(|ell| self.to_scalar[ell]);
+                alm.filter(|ell| self.to_scalar.get(ell).copied().unwrap_or(0.0));
                 let mut scalar: Vec<f32> = transform.synthesize(&alm);
                 scalar.iter_mut().zip(mask.values()).for_each(|(value, weight)| *value *= weight);
                 transform.analyze(&scalar, 0)
             };
-            Some(transform.analyze_polarization(&q, &u, 0).map(masked))
+            // Without an iteration, E leaks a fifth of the lensed B's power near ℓ = 2 nside.
+            Some(self.wider.analyze_polarization(&q, &u, 1).map(masked))
         } else {
             let known =
                 |plane: Vec<f32>| plane.iter().map(|v| if v.is_nan() { 0.0 } else { *v }).collect();

@@ -25,9 +25,9 @@ const POOLING: f64 = 30.0;
 /// It is the dust, whose D_ℓ falls slowly, times its spectrum's variations, which make it flatter.
 const TILT: f64 = 0.3;
 const PIVOT: f64 = 10.0;
-/// What reaches BB of the faint radio sources' power at 100 GHz, and the error of that. The weights
-/// cancel a part, and the number of bright sources tells the power only roughly.
-const SOURCES: f64 = 0.5;
+/// The prior of the faint radio sources' power, and its error, over what the number of bright ones
+/// implies. That tells it only roughly, and the search misses some in crowded places.
+const SOURCES: f64 = 2.5;
 /// The likelihood is followed down to this rise in −2 ln L.
 const TAIL: f64 = 16.0;
 const CURVE_STEPS: usize = 100;
@@ -80,7 +80,7 @@ pub struct PartsOfBb {
     pub tensors: Vec<f64>,
     /// [`diffuse_residual`].
     pub diffuse: Vec<f64>,
-    /// The radio sources that are expected to be too faint to find.
+    /// What is expected to be left of the radio sources that are too faint to find.
     pub sources: Vec<f64>,
     /// The modes that the mask leaves.
     pub modes: Vec<f64>,

@@ -92,6 +92,13 @@ impl Transform {
         self.analyze_spin_from(Spin::Two, [&self.source(q), &self.source(u)], iterations)
     }
 
+    /// A scalar map through a Gaussian whose width is `sigma` radians, without iterations.
+    pub(crate) fn blur<T: Sample>(&self, map: &[T], sigma: f64) -> Vec<f32> {
+        let mut modes = self.analyze(map, 0);
+        modes.filter(|ell| libm::exp(-0.5 * (ell * (ell + 1)) as f64 * sigma * sigma));
+        self.synthesize(&modes)
+    }
+
     /// T from its coefficients, or Q and U from E and B.
     pub fn synthesize_planes(&self, modes: &[Alm]) -> Vec<Vec<f32>> {
         match modes {

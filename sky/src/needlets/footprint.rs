@@ -97,8 +97,6 @@ pub fn interior(nside: Nside, footprint: &[bool], sigma: f64) -> Vec<bool> {
     }
     let transform = Transform::new(nside, (3 * nside.get() - 1).min((4.0 / sigma) as usize + 2));
     let unobserved: Vec<f32> = footprint.iter().map(|&seen| f32::from(!seen)).collect();
-    let mut modes = transform.analyze(&unobserved, 0);
-    modes.filter(|ell| libm::exp(-0.5 * (ell * (ell + 1)) as f64 * sigma * sigma));
-    let shares: Vec<f32> = transform.synthesize(&modes);
+    let shares = transform.blur(&unobserved, sigma);
     footprint.iter().zip(shares).map(|(&seen, share)| seen && share < MAX_UNOBSERVED).collect()
 }

@@ -63,6 +63,16 @@ fn a_true_noise_model_fails_no_more_often_than_stated_however_few_the_simulation
 }
 
 #[test]
+fn a_cleaned_maps_noise_level_replaces_the_null_maps_and_their_disagreement_is_an_error() {
+    let null = NullTest::new(&[1.1; 4], &draws(&[1.0; 4], 2000, &mut Stream::new(2, 0, "null")));
+    let with = |value| null.clone().with_level(sky::flat::Measured { value, error: 0.005 });
+    let (near, far) = (with(1.11), with(1.3));
+    assert_eq!((near.level, far.level), (1.11, 1.3));
+    assert_near(near.level * near.level_error, 0.005, 1e-9);
+    assert_near(far.level * far.level_error, 0.2, 0.002);
+}
+
+#[test]
 fn gain_and_noise_are_undone_and_what_is_left_of_the_galaxy_is_an_error() {
     let (gain, cmb, noise, galaxy) = (0.64, 100.0, 300.0, [8.0; 4]);
     let mut stream = Stream::new(2, 0, "spectra");

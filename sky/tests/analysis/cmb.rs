@@ -4,7 +4,7 @@ use nalgebra::{DMatrix, DVector};
 use sky::analysis::statistics::{mean, standard_deviation};
 use sky::analysis::{
     EbSplit, NullMap, Observable, Scales, Spectrometer, Teb, TensorLikelihood, foreground_filter,
-    unshared_variance,
+    noise_in_mix, unmixing, unshared_variance,
 };
 use sky::harmonics::{Alm, Beam, Transform};
 use sky::mask::{Mask, Taper};
@@ -90,8 +90,8 @@ fn the_foregrounds_are_recovered_without_the_cmb_and_without_the_noise() {
     assert_eq!(filter.norm(), 0.0);
 }
 
-#[test]
-fn the_noise_of_each_band_follows_from_their_disagreement() {
+/// The covariance of a sky through LiteBIRD, and each band's noise variance.
+fn sky_and_noise() -> (DMatrix<f64>, DVector<f64>) {
     let instrument = Instrument::load("litebird").unwrap();
     let spectrum = |law: Law| {
         DVector::from_iterator(15, instrument.bands.iter().map(|band| law.scale(band, 100.0)))
@@ -101,11 +101,49 @@ fn the_noise_of_each_band_follows_from_their_disagreement() {
         instrument.bands.iter().map(|band| band.noise.polarization.powi(2)),
     );
     let laws = [Law::Cmb, Law::power(-3.0), Law::Dust { index: 1.6, kelvin: 19.6 }];
-    let sky: DMatrix<f64> =
-        laws.map(|law| 400.0 * spectrum(law) * spectrum(law).transpose()).into_iter().sum();
+    (laws.map(|law| 400.0 * spectrum(law) * spectrum(law).transpose()).into_iter().sum(), noise)
+}
+
+#[test]
+fn the_noise_of_each_band_follows_from_their_disagreement() {
+    let (sky, noise) = sky_and_noise();
     let found = unshared_variance(&(sky + DMatrix::from_diagonal(&noise)), 1e9).unwrap();
     let ratios = found.component_div(&noise);
     assert!(ratios.rows(1, 13).iter().all(|ratio| (ratio - 1.0).abs() < 0.1), "{ratios}");
+}
+
+/// The deepest band has half as much noise again as its model gives it.
+#[test]
+fn many_bands_tell_the_noise_in_their_mix_to_its_stated_error_and_few_bands_do_not() {
+    let ((sky, model), modes) = (sky_and_noise(), 15_000);
+    let mut noise = model.clone();
+    noise[7] *= 1.5;
+    let covariance = sky + DMatrix::from_diagonal(&noise);
+    let weights = unmixing(&DMatrix::repeat(15, 1, 1.0), &covariance).unwrap();
+    let squares = weights.map(|weight| weight * weight);
+    let (truth, root) = (
+        squares.dot(&noise) / squares.dot(&model),
+        covariance.clone().cholesky().unwrap().unpack(),
+    );
+    let pull = |number| {
+        let mut stream = Stream::new(1, number, "modes");
+        let drawn = &root * DMatrix::from_fn(15, modes, |_, _| stream.normal());
+        let found = noise_in_mix(
+            &(&drawn * drawn.transpose() / modes as f64),
+            modes as f64,
+            &model,
+            weights.as_slice(),
+        )
+        .unwrap();
+        assert!(found.error < 0.02);
+        (found.value - truth) / found.error
+    };
+    let pulls: Vec<_> = (0..200).map(pull).collect();
+    assert!(truth > 1.04);
+    assert_near(mean(pulls.clone()), 0.0, 0.5);
+    assert_near(standard_deviation(&pulls), 1.0, 0.2);
+    let few = covariance.view((4, 4), (7, 7)).into_owned();
+    assert!(noise_in_mix(&few, 1e4, &model.rows(4, 7).into_owned(), &[1.0; 7]).is_none());
 }
 
 #[test]
@@ -173,4 +211,20 @@ fn b_is_measured_without_bias_and_with_far_less_scatter_once_e_is_kept_out() {
     let [masked, pure, whole] =
         [EbSplit::Masked, EbSplit::Purified, EbSplit::WholeSky].map(scatter);
     assert!(whole < 1.3 && pure < 1.3 && masked > 3.0, "{masked} {pure} {whole}");
+}
+
+/// The grid's quadrature mixes multipoles past 2 nside, most of all near the poles that a mask keeps.
+#[test]
+fn e_that_reaches_the_grids_last_multipole_leaks_little_into_b_on_the_whole_sky() {
+    let (nside, lmax, beam) = (Nside::new(32).unwrap(), 95, Beam::gaussian(140.0).unwrap());
+    let mask = Mask::latitude_cut(Grid::ring(nside), 30.0).unwrap();
+    let bins = (Bins::from_edges(vec![2.0, 50.0, 60.0, 70.0]).unwrap(), 84);
+    let meter = Spectrometer::new(mask, bins, (&beam, false), EbSplit::WholeSky).unwrap();
+    let e = Alm::gaussian(&vec![1.0; lmax + 1], &mut Stream::new(1, 0, "e"));
+    let modes = Teb { t: None, eb: Some([e, Alm::zeros(lmax)]) };
+    let map = modes.to_map(&Transform::new(nside, lmax), |ell, of| beam.at(ell as f64, of.spin()));
+    let modes = [meter.modes(map.unwrap()).unwrap()];
+    let dl = meter.coupled(&modes, &modes);
+    // Lensing gives B about 0.005 of E's power.
+    assert_near(dl[&Pair::BB][2] / dl[&Pair::EE][2], 0.0, 1e-4);
 }

@@ -93,11 +93,12 @@ fn the_constrained_map_passes_the_cmb_and_cancels_a_foreground_that_fades_into_t
     assert_near(response(law), 0.0, 0.02);
 }
 
+/// Each source lies on a corner of the search's pixels. One is beside the pole, and one in the plane.
 #[test]
 fn bright_sources_are_found_subtracted_and_cut_and_chance_peaks_imply_no_others() {
-    let (beam, places) = (Beam::gaussian(180.0).unwrap(), [700, 3100, 10_500]);
+    let (beam, places) = (Beam::gaussian(180.0).unwrap(), [1, 3100, 6100, 10_500]);
     let mut q = vec![0.0; grid().pixels()];
-    places.iter().for_each(|&pixel| q[pixel] = 5.0);
+    places.iter().for_each(|&pixel| q[pixel] = 200.0);
     let points = [(Stokes::Q, q), (Stokes::U, vec![0.0; grid().pixels()])];
     let sources = Teb::of(&Map::from_planes(grid(), points).unwrap(), &transform());
     let pixels = pixel_window(grid().nside(), LMAX, P.spin());
@@ -105,23 +106,23 @@ fn bright_sources_are_found_subtracted_and_cut_and_chance_peaks_imply_no_others(
     let sources = sources.to_map(&transform(), window).unwrap();
     let all = Mask::full(grid()).unwrap();
     let find = |observed: &Observation| {
-        let stream = &mut Stream::new(1, 0, "faint");
-        PolarizedSources::find(observed, [&all, &all], [LAST, LMAX], stream).unwrap()
+        let (mut splits, stream) = ([observed.maps().unwrap()], &mut Stream::new(1, 0, "faint"));
+        let found =
+            PolarizedSources::subtract(observed, &mut splits, [&all, &all], [LAST, LMAX], stream);
+        let [maps] = splits;
+        (found.unwrap(), maps)
     };
     let (noise, with) = (survey(&beam, &[]).0, survey(&beam, &[(Law::source(-0.2), &sources)]).0);
-    let chance = find(&noise);
+    let chance = find(&noise).0;
     assert!(chance.count <= 1 && chance.unresolved_cl == 0.0);
 
-    let (found, mut maps) = (find(&with), with.maps().unwrap());
+    let (found, maps) = find(&with);
     let power = |lowest: &Map| {
         let left = weighted_sum([(1.0, lowest), (-1.0, &noise.map(0).unwrap())]).unwrap();
         mean_product(&left, &left, P, &all).unwrap()
     };
-    let before = power(&maps[0]);
-    found.subtract(&mut maps);
-    // What is left of a bright source may count as a second one beside it.
-    assert!((3..=6 + chance.count).contains(&found.count), "{}", found.count);
-    assert_near(power(&maps[0]) / before, 0.0, 0.05);
+    assert!((4..=4 + chance.count).contains(&found.count), "{}", found.count);
+    assert_near(power(&maps[0]) / power(&with.map(0).unwrap()), 0.0, 1e-4);
     let mask = found.without_remains(grid()).unwrap();
-    assert!(places.iter().all(|&pixel| mask.values()[pixel] == 0.0) && mask.sky_fraction() > 0.96);
+    assert!(places.iter().all(|&pixel| mask.values()[pixel] == 0.0) && mask.sky_fraction() > 0.95);
 }

@@ -22,11 +22,15 @@ use crate::output::StagedFolder;
 use crate::study::{Analysis, Provenance, Report, Shared, Values, observed, splits};
 use crate::{Error, Progress, Result};
 
-/// The names of the spectra of a simulation's own CMB, and of the null map.
+/// The names of the spectra of a simulation's own CMB, under the mask and under the wider one.
 pub const TRUTH: &str = "true CMB";
 pub const WIDER_TRUTH: &str = "true CMB, wider mask";
+/// The same for the constrained map.
+pub const CONSTRAINED: &str = "constrained map";
+pub const WIDER_CONSTRAINED: &str = "constrained map, wider mask";
+/// The name of the null map's spectra.
 pub const NULL: &str = "null map";
-/// The error of the noise power that no null map can check, in percent.
+/// The error of the noise power that one null map cannot check, in percent.
 const NOISE_UNCERTAINTY: f64 = 5.0;
 /// E and B are told apart on the whole sky if the maps hold this share of it.
 const WHOLE_SKY: f64 = 0.99;
@@ -46,19 +50,21 @@ pub struct Corrected {
     /// One draw of noise, the same for the data and every simulation, if BB has a noise bias.
     fixed_noise: Option<Observation<'static>>,
     truth: Option<Truth>,
-    /// As a share of the noise power.
-    pub noise_uncertainty: f64,
+    /// In percent of the noise power, if the user stated it.
+    noise_uncertainty: Option<f64>,
 }
 
 /// The spectra of what each method makes of the parts of a sky like the data.
 pub struct Responses {
     /// Of the Galaxy alone.
     pub galaxy: Values,
-    /// Of one split's noise alone, in two draws.
+    /// Of one split's noise alone, in two draws. These have the constrained map's spectra too.
     pub noise: [Values; 2],
     /// Of the change that more CMB makes, crossed with that CMB; and of that CMB itself.
     pub change: Values,
     pub probe: Values,
+    /// Of the unresolved sources, if there are any, with their own at 100 GHz in place of the true CMB's.
+    pub sources: Values,
 }
 
 impl Corrected {
@@ -122,7 +128,7 @@ impl Corrected {
         Ok(Self {
             fixed_noise: fixed_noise.transpose()?.map(|noise| noise.whole),
             calibration,
-            noise_uncertainty: options.noise_uncertainty.unwrap_or(NOISE_UNCERTAINTY) / 100.0,
+            noise_uncertainty: options.noise_uncertainty,
             design,
             survey,
             beam_arcmin,
@@ -132,6 +138,12 @@ impl Corrected {
             wider,
             truth,
         })
+    }
+
+    /// The share of the noise power that is uncertain, beyond the error of its measured level.
+    pub fn noise_uncertainty(&self, of: Observable) -> f64 {
+        let is_measured = self.calibration.cleaned_noise.contains_key(&of);
+        self.noise_uncertainty.unwrap_or(if is_measured { 0.0 } else { NOISE_UNCERTAINTY }) / 100.0
     }
 
     /// The spectra of the null map of some maps, `[split][band]`.
@@ -155,7 +167,8 @@ impl Corrected {
     pub fn measure(&self, simulated: Option<&Observed>) -> Result<Values> {
         let (survey, sky) = (&self.survey, simulated.unwrap_or(&self.survey.data));
         let both = |fitted: &Separation| {
-            let noise = self.fixed_noise.iter().map(|noise| fitted.apply(noise));
+            let polarized = |map: Map| map.keeping(Observable::Polarization.stokes());
+            let noise = self.fixed_noise.iter().map(|noise| fitted.apply(noise).map(polarized));
             Ok([fitted.clean(&sky.splits)?, noise.collect::<Result<_>>()?])
         };
         let separate = |method: &Method| match simulated {
@@ -165,7 +178,7 @@ impl Corrected {
         let partners = [self.partners(&sky.splits)?, self.partners(&self.fixed_noise)?];
         let [mut values, noise] = survey.measure(self.meters(), &separate, &partners)?;
         for name in survey.methods.iter().map(|method| method.name.as_str()).chain([WIDER]) {
-            let [with, _] = constrained(name);
+            let with = constrained(name);
             for key in [key(&with, Pair::BB), coupled(&with, Pair::BB)] {
                 if let Some(bias) = noise.get(&key) {
                     values.insert(noise_bias(&key), bias.to_vec());
@@ -177,6 +190,12 @@ impl Corrected {
 
     fn meters(&self) -> (&dyn Meter, Option<&Spectrometer>) {
         (&self.spectrometer, self.wider.as_ref())
+    }
+
+    /// The spectra of some maps under the mask and under the wider one, by their `names`.
+    fn under_each_mask(&self, names: [&str; 2], maps: &[Map]) -> Result<Values> {
+        let meters = [&self.spectrometer].into_iter().chain(&self.wider);
+        meters.zip(names).map(|(meter, name)| meter.measure(name, maps.to_vec())).collect()
     }
 
     /// A lensed ΛCDM CMB without tensors, through the common beam and the study's pixels.
@@ -225,9 +244,12 @@ impl Corrected {
         let draw =
             |at| Ok::<_, Error>((self.cmb(Draw::Probe(at))?, survey.draw_noise(Draw::Probe(at))?));
         let draws = [draw(0)?, draw(1)?];
+        let unresolved = Vec::from_iter(survey.sources.unresolved.clone());
+        let mut with_sources = draws[0].1[..1].to_vec();
+        survey.sources.add_unresolved(&mut with_sources[0]);
         let separate = |method: &Method| {
-            let (mut galaxy, mut noises, mut change) =
-                (Vec::new(), [Vec::new(), Vec::new()], Vec::new());
+            let (mut galaxy, mut noises, mut change, mut sources) =
+                (Vec::new(), [Vec::new(), Vec::new()], Vec::new(), Vec::new());
             for ((cmb, noise), alone) in draws.iter().zip(&mut noises) {
                 let sky = self.observe(Some(cmb), 1.0, noise)?;
                 let fitted = method.fit(&sky.whole, &survey.mask)?;
@@ -245,20 +267,38 @@ impl Corrected {
                         mean_map(&method.fit(&more.whole, &survey.mask)?.clean(&more.splits)?)?;
                     let before = mean_map(&fitted.clean(&sky.splits)?)?;
                     change = vec![weighted_sum([(1.0, &after), (-1.0, &before)])?, probe.clone()];
+                    if !unresolved.is_empty() {
+                        let more = fitted.apply(&self.observe(None, 1.0, &with_sources)?.whole)?;
+                        sources.push(weighted_sum([(1.0, &more), (-1.0, &plus)])?);
+                    }
                 }
             }
             let [first, second] = noises;
-            Ok([galaxy, first, second, change])
+            Ok([galaxy, first, second, change, sources])
         };
         let partner =
             |bands: &[Map]| Ok::<_, Error>(Vec::from_iter(self.calibration.constrained(bands)?));
         let of_galaxy = partner(&self.calibration.galaxy)?;
         let [first, second] = draws.each_ref().map(|(_, noise)| partner(&noise[0]));
-        let partners = [[of_galaxy.clone(), of_galaxy].concat(), first?, second?, Vec::new()];
-        let [galaxy, first, second, change] =
+        let (first, second) = (first?, second?);
+        let more = partner(&with_sources[0])?.into_iter().zip(&first);
+        let of_sources = more
+            .map(|(more, less)| weighted_sum([(1.0, &more), (-1.0, less)]))
+            .collect::<Result<_>>()?;
+        let partners =
+            [[of_galaxy.clone(), of_galaxy].concat(), first, second, Vec::new(), of_sources];
+        let [galaxy, first, second, change, sources] =
             survey.measure(self.meters(), &separate, &partners)?;
+        let sources = [sources, self.under_each_mask([TRUTH, WIDER_TRUTH], &unresolved)?]
+            .into_iter()
+            .collect();
         let probe = self.spectrometer.measure(TRUTH, vec![probe])?;
-        Ok(Responses { galaxy, noise: [first, second], change, probe })
+        let with_partner = |own: Values, partner: &[Map]| {
+            let beside = self.under_each_mask([CONSTRAINED, WIDER_CONSTRAINED], partner)?;
+            Ok::<_, Error>([own, beside].into_iter().collect())
+        };
+        let noise = [with_partner(first, &partners[1])?, with_partner(second, &partners[2])?];
+        Ok(Responses { galaxy, noise, change, probe, sources })
     }
 }
 
@@ -290,9 +330,8 @@ impl Analysis for Corrected {
         let (cmb, noise) = rayon::join(|| self.cmb(draw), || survey.draw_noise(draw));
         let (cmb, noise) = (cmb?, noise?);
         let cleaned = self.measure(Some(&self.observe(Some(&cmb), 1.0, &noise)?))?;
-        let wider = self.wider.as_ref().map(|wider| wider.measure(WIDER_TRUTH, vec![cmb.clone()]));
-        let all = [cleaned, self.null(&noise)?, self.spectrometer.measure(TRUTH, vec![cmb])?];
-        Ok(all.into_iter().chain(wider.transpose()?).collect())
+        let truth = self.under_each_mask([TRUTH, WIDER_TRUTH], &[cmb])?;
+        Ok([cleaned, self.null(&noise)?, truth].into_iter().collect())
     }
 
     fn assemble(

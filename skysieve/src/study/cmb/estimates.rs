@@ -10,7 +10,9 @@ use sky::analysis::{
 use sky::simulate::tensor_spectrum;
 use sky::spectra::{Mode, Pair};
 
-use super::corrected::{Corrected, NULL, Responses, TRUTH, WIDER_TRUTH, noise_bias};
+use super::corrected::{
+    CONSTRAINED, Corrected, NULL, Responses, TRUTH, WIDER_CONSTRAINED, WIDER_TRUTH, noise_bias,
+};
 use super::measure::{CROSSED, WIDER, constrained, coupled, key};
 use super::methods::Role;
 use crate::Result;
@@ -63,8 +65,9 @@ struct Measured<'a> {
 struct View<'a> {
     name: &'a str,
     spectrometer: &'a Spectrometer,
-    /// The names that its simulations' CMB and its gain are measured under.
+    /// The names that its simulations' CMB, the constrained map and its gain are measured under.
     truth: &'a str,
+    partner: &'a str,
     gain: &'a str,
 }
 
@@ -77,7 +80,11 @@ impl Corrected {
                 each.collect::<Option<Vec<_>>>().map(mean_spectrum)
             };
             let simulated = simulations.iter().map(power).collect::<Option<Vec<_>>>()?;
-            Some((of, NullTest::new(&power(&null)?, &simulated)))
+            let test = NullTest::new(&power(&null)?, &simulated);
+            Some(match self.calibration.cleaned_noise.get(&of) {
+                Some(&level) => (of, test.with_level(level)),
+                None => (of, test),
+            })
         };
         let measured = Measured {
             study: self,
@@ -88,13 +95,20 @@ impl Corrected {
         };
 
         let headline = survey.headline().name.as_str();
-        let view = |name| View { name, spectrometer: &self.spectrometer, truth: TRUTH, gain: name };
+        let view = |name| View {
+            name,
+            spectrometer: &self.spectrometer,
+            truth: TRUTH,
+            partner: CONSTRAINED,
+            gain: name,
+        };
         let of_cmb = survey.methods.iter().filter(|method| method.role != Role::Foreground);
         let wider = self.wider.as_ref();
         let wider = wider.map(|spectrometer| View {
             name: WIDER,
             spectrometer,
             truth: WIDER_TRUTH,
+            partner: WIDER_CONSTRAINED,
             gain: headline,
         });
         let (mut estimates, mut tensors) = (Estimates::default(), BTreeMap::new());
@@ -137,20 +151,27 @@ impl Corrected {
     }
 
     fn describe(&self, simulations: usize, nulls: &BTreeMap<Observable, NullTest>) -> String {
-        let percent = (100.0 * self.noise_uncertainty) as f32;
+        let percent = |of: Observable| {
+            let measured = nulls.get(&of).map_or(0.0, |null| null.level_error);
+            format!(
+                "{:.1}% of its power in {of}",
+                100.0 * self.noise_uncertainty(of).hypot(measured)
+            )
+        };
+        let percent = Vec::from_iter(self.survey.observables().map(percent)).join(" and ");
         let noise = if self.survey.has_halves() {
             "The two halves were cleaned with one set of weights and crossed, so their noise cancels.".into()
         } else if nulls.is_empty() {
             format!(
                 "There are no halves to cross, and too few bands for a null map, so the noise model \
-                 was subtracted unchecked. The error bars include {percent}% of its power."
+                 was subtracted unchecked. The error bars include {percent}."
             )
         } else {
             format!(
                 "There are no halves to cross, so simulated noise was subtracted. Its level was \
-                 fitted to a combination of bands without CMB or foregrounds. The error bars \
-                 include {percent}% of its power. Where that combination departs from the model in \
-                 a bin, the noise follows it, and the whole departure is added to the error."
+                 fitted to combinations of bands without CMB or foregrounds. The error bars \
+                 include {percent}. Where the null map departs from the model in a bin, the noise \
+                 follows it, and the whole departure is added to the error."
             )
         };
         let split = match self.split {
@@ -209,7 +230,7 @@ impl Measured<'_> {
             shared_noise: shares_noise.then(|| SharedNoise {
                 power: self.noise(name),
                 null: self.nulls.get(&fields[0]),
-                uncertainty: self.study.noise_uncertainty,
+                uncertainty: self.study.noise_uncertainty(fields[0]),
             }),
             cmb,
             gain,
@@ -243,7 +264,7 @@ impl Measured<'_> {
         name: fn(&str, Pair) -> String,
     ) -> Option<(BinnedSpectrum, Vec<f64>)> {
         let (gain, crossed) =
-            (self.gain(view.gain, Mode::B)?, name(&constrained(view.name)[0], Pair::BB));
+            (self.gain(view.gain, Mode::B)?, name(&constrained(view.name), Pair::BB));
         let bias = noise_bias(&crossed);
         let mean = self.data.get(&bias).map(|_| mean_spectrum(self.simulated(&bias)));
         let at_mean = |values: &Values| -> Vec<f64> {
@@ -270,7 +291,8 @@ impl Measured<'_> {
     fn tensors(&self, view: &View<'_>) -> Option<(TensorLikelihood, TensorFit, Vec<f64>)> {
         let (survey, meter) = (&self.study.survey, view.spectrometer);
         let (bb, lensing) = self.constrained_bb(view, coupled)?;
-        let [crossed, partner] = constrained(view.name).map(|name| coupled(&name, Pair::BB));
+        let [crossed, partner] =
+            [&constrained(view.name), view.partner].map(|name| coupled(name, Pair::BB));
         // The noise that sets the scatter: that of the whole survey, though crossed halves cancel it.
         let (split, halves) = (self.noise(&coupled(view.name, Pair::BB)), survey.has_halves());
         let noise = |(half, bias): (&f64, &f64)| {
@@ -279,18 +301,28 @@ impl Measured<'_> {
         let more = self.noise(&partner).into_iter().zip(self.noise(&crossed));
         let (splits, lmax) = (survey.data.splits.len() as f64, survey.plan.lmax);
         let model = |cl: Vec<f64>| meter.coupled_model(Pair::BB, &cl);
+        // A method passes more of the sources at higher ℓ, where it cancels less synchrotron.
+        let of_sources =
+            [&crossed, &coupled(view.truth, Pair::BB)].map(|name| self.responses.sources.get(name));
+        let passed = match of_sources {
+            [Some(left), Some(all)] => {
+                left.iter().zip(all).map(|(left, all)| (left / all).max(0.0)).collect()
+            }
+            _ => vec![0.0; survey.bins.count()],
+        };
+        let sources = model(vec![survey.sources.unresolved_cl; lmax + 1]);
         let mut parts = PartsOfBb {
             lensing,
             noise: split.iter().zip(&bb.noise).map(noise).collect(),
             more_noise: more.map(|(own, shared)| (own - shared) / splits).collect(),
             tensors: model(tensor_spectrum().cl(Pair::BB, lmax)),
             diffuse: model(diffuse_residual(lmax)),
-            sources: model(vec![survey.sources.unresolved_cl; lmax + 1]),
+            sources: sources.iter().zip(&passed).map(|(all, share)| all * share).collect(),
             modes: meter.modes_per_bin(),
         };
         parts.more_noise[..self.uncrossed()].fill(0.0);
         let (likelihood, [diffuse, sources]) = TensorLikelihood::new(&bb, &survey.bins, &parts)?;
-        let white = sources * survey.sources.unresolved_cl;
+        let white = sources * mean(passed) * survey.sources.unresolved_cl;
         let residual = diffuse_residual(lmax).iter().map(|cl| diffuse * cl + white).collect();
         likelihood.fit().map(|fit| (likelihood, fit, residual))
     }
@@ -304,19 +336,24 @@ impl Measured<'_> {
         let (survey, tensors) = (&self.study.survey, self.tensors(view));
         let corrected = |pair| Some((pair, self.of_cmb(view, pair, key)?.corrected()));
         let mut spectra: BTreeMap<_, _> = survey.pairs().filter_map(corrected).collect();
-        if let Some(((likelihood, fit, residual), bb)) =
-            tensors.as_ref().zip(spectra.get_mut(&Pair::BB))
-        {
-            if self.study.design.for_tensors {
-                bb.splice(likelihood.modes.len(), &self.constrained_bb(view, key)?.0);
+        if let Some((likelihood, fit, residual)) = &tensors {
+            let (meter, for_tensors) = (view.spectrometer, self.study.design.for_tensors);
+            if for_tensors {
+                let constrained = self.constrained_bb(view, key)?.0;
+                spectra.get_mut(&Pair::BB)?.splice(likelihood.modes.len(), &constrained);
+            }
+            // What no band can tell from the CMB shows only in BB, but E has at least as much of it.
+            for pair in [Pair::BB].into_iter().chain(for_tensors.then_some(Pair::EE)) {
+                let powers = spectra.get_mut(&pair)?.foreground.iter_mut();
+                powers
+                    .zip(meter.model(pair, residual))
+                    .for_each(|(power, fitted)| *power += fitted);
             }
             // The simulations have neither the fitted residual nor tensors. What the maps surely
             // hold of those adds √(2/ν) of its power to BB's scatter.
-            let (meter, lmax) = (view.spectrometer, survey.plan.lmax);
-            let tensor = meter.model(Pair::BB, &tensor_spectrum().cl(Pair::BB, lmax));
+            let tensor = meter.model(Pair::BB, &tensor_spectrum().cl(Pair::BB, survey.plan.lmax));
             let residual = meter.model(Pair::BB, residual);
-            bb.foreground.iter_mut().zip(&residual).for_each(|(power, fitted)| *power += fitted);
-            let (errors, modes) = (bb.statistical_errors(), meter.modes_per_bin());
+            let (errors, modes) = (spectra[&Pair::BB].statistical_errors(), meter.modes_per_bin());
             let power = |bin: usize| fit.interval[0].max(0.0) * tensor[bin] + residual[bin];
             let added = |bin: usize| power(bin).max(0.0) * (2.0 / modes[bin]).sqrt();
             for (pair, spectrum) in &mut spectra {
@@ -324,12 +361,6 @@ impl Measured<'_> {
                     0.5 * pair.modes().iter().filter(|&&mode| mode == Mode::B).count() as f64;
                 spectrum.widen(|bin| (1.0 + added(bin) / errors[bin]).powf(share));
             }
-        }
-        // What no band can tell from the CMB shows only in BB, but E has at least as much of it.
-        let residual = tensors.as_ref().filter(|_| self.study.design.for_tensors);
-        if let Some(((.., residual), ee)) = residual.zip(spectra.get_mut(&Pair::EE)) {
-            let fitted = view.spectrometer.model(Pair::EE, residual);
-            ee.foreground.iter_mut().zip(fitted).for_each(|(power, fitted)| *power += fitted);
         }
         estimates.spectra.extend(spectra.into_iter().map(|(pair, dl)| (key(view.name, pair), dl)));
         for of in survey.observables() {

@@ -27,10 +27,9 @@ pub fn coupled(method: &str, pair: Pair) -> String {
     format!("{method} {pair} coupled")
 }
 
-/// The names of a method's cross-spectra with the constrained map, and of that map's own spectra
-/// under the same mask.
-pub fn constrained(method: &str) -> [String; 2] {
-    ["with", "beside"].map(|how| format!("constrained map {how} {method}"))
+/// The name of a method's cross-spectra with the constrained map.
+pub fn constrained(method: &str) -> String {
+    format!("constrained map with {method}")
 }
 
 /// From maps to the spectra that a study stores.
@@ -112,18 +111,16 @@ impl Survey {
 }
 
 fn of_cmb(meter: &dyn Meter, name: &str, own: &[Teb], partners: &[Teb]) -> Values {
-    let [with, beside] = constrained(name);
-    let pairs = [(name, own, own), (&with, own, partners), (&beside, partners, partners)];
-    let held = pairs.into_iter().filter(|(_, _, second)| !second.is_empty());
-    held.map(|(name, first, second)| meter.values(name, first, second)).collect()
+    [meter.values(name, own, own), meter.values(&constrained(name), own, partners)]
+        .into_iter()
+        .collect()
 }
 
 fn with_foreground(meter: &dyn Meter, name: &str, cmb: &[Teb], foreground: &[Teb]) -> Values {
-    if cmb.is_empty() {
-        return Values::default();
-    }
     let mut values = meter.values(name, cmb, foreground);
     let reversed = meter.values(name, foreground, cmb);
-    values.insert(key(name, "BE"), reversed[&key(name, Pair::EB)].to_vec());
+    if let Some(eb) = reversed.get(&key(name, Pair::EB)) {
+        values.insert(key(name, "BE"), eb.to_vec());
+    }
     values
 }

@@ -24,7 +24,7 @@ pub struct Options {
     /// Spectra to compare with: a CAMB, WMAP or HEALPix file; repeat it for more
     #[arg(long, value_name = "FILE")]
     pub theory: Vec<PathBuf>,
-    /// How well the power of the subtracted noise is known [default: 5]
+    /// How well the power of the subtracted noise is known [default: 5, or as the bands measure it]
     #[arg(long, value_name = "PERCENT")]
     pub noise_uncertainty: Option<f64>,
     /// The simulated sky: default, curved, cmb, or a sky model's TOML file

@@ -200,14 +200,9 @@ impl Survey {
                 .apply(&[brightness.faint_sky(&seen, BRIGHT_SHARE)?], &seen)?
                 .mask;
             let stream = &mut Stream::new(shared.seed, Draw::Calibration(0).number(), "sources");
-            sources = PolarizedSources::find(
-                &data.whole,
-                [&seen, &faint],
-                [plan.last, plan.band_lmax],
-                stream,
-            )?;
             let mut maps = data.splits.iter().map(Observation::maps).collect::<Result<Vec<_>>>()?;
-            maps.iter_mut().for_each(|split| sources.subtract(split));
+            let (masks, ends) = ([&seen, &faint], [plan.last, plan.band_lmax]);
+            sources = PolarizedSources::subtract(&data.whole, &mut maps, masks, ends, stream)?;
             data = observe(&like, &weights, maps)?;
         }
         if masks.is_empty() {
