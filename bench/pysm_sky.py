@@ -1,4 +1,4 @@
-"""PySM's s1, d1, f1 and a1 through an instrument, made with healpy alone.
+"""PySM's foregrounds through an instrument, made with healpy alone.
 
 The spectral parameters are recovered from PySM's reference maps at nside 64. Random
 structure is added on the smaller scales, and the noise is deepest at the ecliptic poles.
@@ -18,6 +18,10 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 DATA = Path(os.environ.get("SKYSIEVE_DATA", ""))
 H_OVER_K = 0.0479924  # K/GHz
+# The reference maps of each model of synchrotron, thermal dust and spinning dust.
+SYNCHROTRON = {"s1": "check2synch", "s2": "check7synch", "s3": "check10synch"}
+DUST = {"d1": "check1therm", "d2": "check6therm"}
+AME = {"a1": "check3spinn", "a2": "check8spinn"}
 
 
 @dataclass
@@ -62,39 +66,50 @@ def grey_body(ghz: float, index: Floats, kelvin: Floats) -> Floats:
     return np.asarray((ghz / 353) ** (index + 1) * planck)
 
 
-def dust_parameters() -> tuple[Floats, Floats]:
-    """The index and temperature that give d1's three intensities, by bisection."""
-    low, middle, high = (reference("check1therm", ghz)[0] for ghz in (30, 100, 353))
+def dust_index(model: str, kelvin: Floats) -> Floats:
+    """The index that gives a model's intensities at 100 and 353 GHz."""
+    middle, high = (reference(DUST[model], ghz)[0] for ghz in (100, 353))
+    ratio = middle / high / grey_body(100, 0 * kelvin, kelvin)
+    return np.asarray(np.log(ratio) / np.log(100 / 353))
+
+
+def dust_temperature() -> Floats:
+    """The one that gives d1's intensity at 30 GHz too, by bisection. d2 shares it."""
+    low, high = (reference(DUST["d1"], ghz)[0] for ghz in (30, 353))
     cold, warm = np.full_like(low, 8.0), np.full_like(low, 60.0)
     for _ in range(30):
         kelvin = (cold + warm) / 2
-        index = np.log(middle / high / grey_body(100, 0 * low, kelvin)) / np.log(
-            100 / 353
-        )
-        too_cold = grey_body(30, index, kelvin) < low / high
+        too_cold = grey_body(30, dust_index("d1", kelvin), kelvin) < low / high
         cold, warm = np.where(too_cold, kelvin, cold), np.where(too_cold, warm, kelvin)
-    return index, kelvin
+    return kelvin
+
+
+def synchrotron_parameters(model: str) -> tuple[Floats, Floats]:
+    """β and C in x^(β + C ln x), with x = ν/30 GHz, that give a model's intensities."""
+    low, *others = (reference(SYNCHROTRON[model], ghz)[0] for ghz in (30, 100, 353))
+    logs = np.log(np.array([100, 353]) / 30)
+    index, curvature = np.linalg.solve(np.c_[logs, logs**2], np.log(others / low))
+    return index, curvature
 
 
 class Galaxy:
-    """The four foregrounds at one resolution."""
+    """f1 and three other foregrounds at one resolution."""
 
-    def __init__(self, nside: int) -> None:
+    def __init__(self, nside: int, s: str = "s1", d: str = "d1", a: str = "a1") -> None:
         self.nside = nside
         table = np.loadtxt(DATA / "pysm/aux/emissivity.txt")
         self.log_emissivity = np.log(table[table[:, 1] > 0]).T
-        synchrotron = reference("check2synch", 30)
-        steepening = reference("check2synch", 100)[0] / synchrotron[0]
-        self.index = self.finer(np.log(steepening) / np.log(100 / 30))
-        self.dust_index, self.kelvin = map(self.finer, dust_parameters())
-        # a1 is two spinning-dust curves; one curve with a moving peak stands in for them.
-        ame = reference("check3spinn", 30)
+        synchrotron, kelvin = reference(SYNCHROTRON[s], 30), dust_temperature()
+        self.index, self.curvature = map(self.finer, synchrotron_parameters(s))
+        self.dust_index, self.kelvin = map(self.finer, (dust_index(d, kelvin), kelvin))
+        # PySM has two spinning-dust curves; one curve with a moving peak stands in.
+        ame = reference(AME[a], 30)
         shifts = np.linspace(0.6, 3, 400)
         ratios = self.spinning(100, shifts)
-        found = reference("check3spinn", 100)[0] / np.maximum(ame[0], 1e-9)
+        found = reference(AME[a], 100)[0] / np.maximum(ame[0], 1e-9)
         self.shift = self.finer(np.interp(found, ratios[::-1], shifts[::-1]))
         self.synchrotron, self.ame = self.detailed(synchrotron), self.detailed(ame)
-        self.dust = self.detailed(reference("check1therm", 353))
+        self.dust = self.detailed(reference(DUST[d], 353))
         self.free_free = self.detailed(reference("check4freef", 30))
 
     def finer(self, coarse: Floats) -> Floats:
@@ -120,7 +135,8 @@ class Galaxy:
 
     def at(self, ghz: float) -> Floats:
         """I, Q and U in µK_CMB."""
-        total = self.synchrotron * (ghz / 30) ** self.index
+        index = self.index + self.curvature * np.log(ghz / 30)
+        total = self.synchrotron * (ghz / 30) ** index
         total += self.dust * grey_body(ghz, self.dust_index, self.kelvin)
         total += self.free_free * (ghz / 30) ** -2.14
         total += self.ame * self.spinning(ghz, self.shift)

@@ -1,7 +1,8 @@
-"""r by `study cmb` on PySM skies through LiteBIRD: its bias, its error and its coverage.
+"""r by `study cmb` on simulated skies through LiteBIRD: its bias, error and coverage.
 
-It needs SKYSIEVE_DATA. The maps are made with healpy. Their noise is uneven, and they have
-no weights that would say so. Every sky has a new CMB and new noise.
+PySM's skies need SKYSIEVE_DATA, and are made with healpy. Their noise is uneven, and they
+have no weights that would say so. Every sky has a new CMB and new noise. In a forecast
+the Galaxy and the sources are new too.
 """
 
 import argparse
@@ -26,10 +27,12 @@ def tensor_alms(r: float, nside: int) -> Any:
     return np.asarray(hp.synalm(cls, new=True))
 
 
-def skies(r: float, nside: int, seeds: range) -> Iterator[dict[str, Floats]]:
+def skies(
+    r: float, nside: int, seeds: range, models: list[str]
+) -> Iterator[dict[str, Floats]]:
     """Q and U in each band, for each seed."""
     np.random.seed(seeds.start)
-    galaxy, bands = pysm_sky.Galaxy(max(nside, 64)), pysm_sky.bands("litebird")
+    galaxy, bands = pysm_sky.Galaxy(max(nside, 64), *models), pysm_sky.bands("litebird")
     alms = [hp.map2alm(galaxy.at(band.ghz), 3 * nside - 1, iter=1) for band in bands]
     pixels = np.array(hp.pix2vec(nside, np.arange(hp.nside2npix(nside))))
     hits = 1 + 3 * hp.Rotator(coord="GE")(pixels)[2] ** 4
@@ -44,31 +47,37 @@ def skies(r: float, nside: int, seeds: range) -> Iterator[dict[str, Floats]]:
         }
 
 
-def study(sky: dict[str, Floats], seed: int, sims: int) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, f"litebird_{band}.fits") for band in sky]
-        for file, maps in zip(files, sky.values(), strict=True):
-            names = ["Q_STOKES", "U_STOKES"]
-            hp.write_map(
-                file,
-                maps,
-                coord="G",
-                dtype=np.float32,
-                column_names=names,
-                column_units="uK_CMB",
-            )
-        options = ["--instrument", "litebird", "--without", "nilc", "--sims", sims]
-        return skysieve(
-            "study", "cmb", *files, *options, "--seed", seed, "-o", Path(folder, "out")
+def study(folder: str, seed: int, sims: int, *sky: object) -> dict[str, Any]:
+    options = ["--instrument", "litebird", "--without", "nilc", "--sims", sims]
+    return skysieve(
+        "study", "cmb", *sky, *options, "--seed", seed, "-o", Path(folder, "out")
+    )
+
+
+def write(folder: str, sky: dict[str, Floats]) -> list[Path]:
+    files = [Path(folder, f"litebird_{band}.fits") for band in sky]
+    for file, maps in zip(files, sky.values(), strict=True):
+        hp.write_map(
+            file,
+            maps,
+            coord="G",
+            dtype=np.float32,
+            column_names=["Q_STOKES", "U_STOKES"],
+            column_units="uK_CMB",
         )
+    return files
 
 
-def measure(r: float, nside: int, seeds: range, sims: int) -> list[object]:
-    """A row of the table."""
-    results = [
-        study(sky, seed, sims)
-        for seed, sky in zip(seeds, skies(r, nside, seeds), strict=True)
-    ]
+def measure(r: float, given: argparse.Namespace) -> list[object]:
+    """A row of the table. Each r has its own seeds."""
+    first = given.first + round(1e7 * r)
+    seeds, results = range(first, first + given.skies), []
+    pysm = skies(r, given.nside, seeds, given.models)
+    own = ["--sky", given.forecast, "--r", r, "--nside", given.nside, "--stokes", "qu"]
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as folder:
+            sky = own if given.forecast else write(folder, next(pysm))
+            results.append(study(folder, seed, given.sims, *sky))
     found, errors = (
         np.array([each["values"][key] for each in results]) for key in ("r", "r_err")
     )
@@ -91,11 +100,16 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="the first sky's seed")
     parser.add_argument("--nside", type=int, default=64)
     parser.add_argument("--sims", type=int, default=10)
+    parser.add_argument("--r", type=float, nargs="+", default=[0.0, 0.01])
+    parser.add_argument(
+        "--models",
+        nargs=3,
+        default=["s1", "d1", "a1"],
+        help="PySM's synchrotron (s1 to s3), dust (d1, d2) and spinning dust (a1, a2)",
+    )
+    parser.add_argument("--forecast", metavar="SKY", help="a sky of Skysieve's instead")
     given = parser.parse_args()
-    rows = [
-        measure(r, given.nside, range(first, first + given.skies), given.sims)
-        for r, first in [(0.0, given.first), (0.01, given.first + 100_000)]
-    ]
+    rows = [measure(r, given) for r in given.r]
     header = [
         "r",
         "Skies",
@@ -104,7 +118,8 @@ def main() -> None:
         "Bias over error",
         "Scatter over error",
     ]
-    title = f"r on PySM skies through LiteBIRD at nside {given.nside}"
+    sky = given.forecast or "PySM " + ", ".join(given.models)
+    title = f"r on the sky {sky} through LiteBIRD at nside {given.nside}"
     table(title, [*header, "Within one error", "With a failed check"], rows)
 
 

@@ -21,8 +21,9 @@ const LAST: usize = 200;
 const GROUP: usize = 20;
 /// The weight, as a number of simulations, that the groups' median scatter has in that of each.
 const POOLING: f64 = 30.0;
-/// The error of the slope d ln D/d ln ℓ of the diffuse residual, and the multipole about which it turns.
-/// It is the dust, whose D_ℓ falls slowly, times its spectrum's variations, which make it flatter.
+/// The slope d ln D/d ln ℓ of the diffuse residual, its error, and the multipole about which it turns.
+/// The Galaxy's own is near −0.5, and a method's local weights cancel more of it at low ℓ.
+const SLOPE: f64 = -0.2;
 const TILT: f64 = 0.3;
 const PIVOT: f64 = 10.0;
 /// The prior of the faint radio sources' power, and its error, over what the number of bright ones
@@ -86,9 +87,11 @@ pub struct PartsOfBb {
     pub modes: Vec<f64>,
 }
 
-/// The C_ℓ of the diffuse residual that is fitted, before its tilt: a D_ℓ of 1 µK².
+/// The C_ℓ of the diffuse residual that is fitted, before its tilt. Its D_ℓ is 1 µK² at ℓ = 10.
 pub fn diffuse_residual(lmax: usize) -> Vec<f64> {
-    (0..=lmax).map(|ell| if ell < 2 { 0.0 } else { dl_per_cl(ell as f64).recip() }).collect()
+    let cl =
+        |ell: f64| if ell < 2.0 { 0.0 } else { libm::pow(ell / PIVOT, SLOPE) / dl_per_cl(ell) };
+    (0..=lmax).map(|ell| cl(ell as f64)).collect()
 }
 
 impl TensorLikelihood {

@@ -3,9 +3,7 @@
 use std::f64::consts::PI;
 
 use rayon::prelude::*;
-use sky::analysis::{
-    BandMaps, Calibration, EbSplit, Observable, Spectrometer, Teb, mean_map, weighted_sum,
-};
+use sky::analysis::{BandMaps, Calibration, EbSplit, Observable, Spectrometer, Teb, weighted_sum};
 use sky::harmonics::{Alm, Beam, Smoothing, SmoothingOptions, Transform, pixel_window};
 use sky::mask::{Mask, Tapering};
 use sky::simulate::{Stream, cmb_spectrum};
@@ -25,17 +23,12 @@ use crate::{Error, Progress, Result};
 /// The names of the spectra of a simulation's own CMB, under the mask and under the wider one.
 pub const TRUTH: &str = "true CMB";
 pub const WIDER_TRUTH: &str = "true CMB, wider mask";
-/// The same for the constrained map.
-pub const CONSTRAINED: &str = "constrained map";
-pub const WIDER_CONSTRAINED: &str = "constrained map, wider mask";
 /// The name of the null map's spectra.
 pub const NULL: &str = "null map";
 /// The error of the noise power that one null map cannot check, in percent.
 const NOISE_UNCERTAINTY: f64 = 5.0;
 /// E and B are told apart on the whole sky if the maps hold this share of it.
 const WHOLE_SKY: f64 = 0.99;
-/// The rms of the CMB that is added to a sky to measure a method's gain, over that of the sky's own.
-const PROBE: f64 = 0.3;
 
 pub struct Corrected {
     pub design: Design,
@@ -52,19 +45,6 @@ pub struct Corrected {
     truth: Option<Truth>,
     /// In percent of the noise power, if the user stated it.
     noise_uncertainty: Option<f64>,
-}
-
-/// The spectra of what each method makes of the parts of a sky like the data.
-pub struct Responses {
-    /// Of the Galaxy alone.
-    pub galaxy: Values,
-    /// Of one split's noise alone, in two draws. These have the constrained map's spectra too.
-    pub noise: [Values; 2],
-    /// Of the change that more CMB makes, crossed with that CMB; and of that CMB itself.
-    pub change: Values,
-    pub probe: Values,
-    /// Of the unresolved sources, if there are any, with their own at 100 GHz in place of the true CMB's.
-    pub sources: Values,
 }
 
 impl Corrected {
@@ -152,7 +132,7 @@ impl Corrected {
     }
 
     /// The constrained map of each of some observations, if they have polarization.
-    fn partners<'a>(
+    pub(super) fn partners<'a>(
         &self,
         of: impl IntoIterator<Item = &'a Observation<'static>>,
     ) -> Result<Vec<Map>> {
@@ -188,18 +168,18 @@ impl Corrected {
         Ok(values)
     }
 
-    fn meters(&self) -> (&dyn Meter, Option<&Spectrometer>) {
+    pub(super) fn meters(&self) -> (&dyn Meter, Option<&Spectrometer>) {
         (&self.spectrometer, self.wider.as_ref())
     }
 
     /// The spectra of some maps under the mask and under the wider one, by their `names`.
-    fn under_each_mask(&self, names: [&str; 2], maps: &[Map]) -> Result<Values> {
+    pub(super) fn under_each_mask(&self, names: [&str; 2], maps: &[Map]) -> Result<Values> {
         let meters = [&self.spectrometer].into_iter().chain(&self.wider);
         meters.zip(names).map(|(meter, name)| meter.measure(name, maps.to_vec())).collect()
     }
 
     /// A lensed ΛCDM CMB without tensors, through the common beam and the study's pixels.
-    fn cmb(&self, draw: Draw) -> Result<Map> {
+    pub(super) fn cmb(&self, draw: Draw) -> Result<Map> {
         let (Plan { nside, band_lmax: lmax, .. }, theory) = (self.survey.plan, cmb_spectrum());
         let spectra = [Pair::TT, Pair::EE, Pair::BB, Pair::TE].map(|pair| theory.cl(pair, lmax));
         let mut stream = Stream::new(self.survey.seed, draw.number(), "cmb");
@@ -223,7 +203,12 @@ impl Corrected {
     }
 
     /// The Galaxy plus `sign` times `noise`, `[split][band]`, with or without a CMB.
-    fn observe(&self, cmb: Option<&Map>, sign: f64, noise: &[Vec<Map>]) -> Result<Observed> {
+    pub(super) fn observe(
+        &self,
+        cmb: Option<&Map>,
+        sign: f64,
+        noise: &[Vec<Map>],
+    ) -> Result<Observed> {
         let band = |(galaxy, noise): (&Map, &Map)| {
             weighted_sum(
                 [(1.0, galaxy), (sign, noise)].into_iter().chain(cmb.map(|cmb| (1.0, cmb))),
@@ -232,73 +217,6 @@ impl Corrected {
         let split =
             |noise: &Vec<Map>| self.calibration.galaxy.par_iter().zip(noise).map(band).collect();
         self.survey.observe(noise.iter().map(split).collect::<Result<_>>()?)
-    }
-
-    /// Fits every method to two skies, and sends the parts of those skies through its weights.
-    ///
-    /// A network's answer depends on the noise, so the Galaxy goes in with noise of both signs, which
-    /// cancels; and the two skies' residuals are crossed. For the gain the weights are fitted again
-    /// with more CMB, so it includes the share of the CMB that they remove by chance correlation.
-    pub fn responses(&self) -> Result<Responses> {
-        let (survey, probe) = (&self.survey, weighted_sum([(PROBE, &self.cmb(Draw::Probe(2))?)])?);
-        let draw =
-            |at| Ok::<_, Error>((self.cmb(Draw::Probe(at))?, survey.draw_noise(Draw::Probe(at))?));
-        let draws = [draw(0)?, draw(1)?];
-        let unresolved = Vec::from_iter(survey.sources.unresolved.clone());
-        let mut with_sources = draws[0].1[..1].to_vec();
-        survey.sources.add_unresolved(&mut with_sources[0]);
-        let separate = |method: &Method| {
-            let (mut galaxy, mut noises, mut change, mut sources) =
-                (Vec::new(), [Vec::new(), Vec::new()], Vec::new(), Vec::new());
-            for ((cmb, noise), alone) in draws.iter().zip(&mut noises) {
-                let sky = self.observe(Some(cmb), 1.0, noise)?;
-                let fitted = method.fit(&sky.whole, &survey.mask)?;
-                let with = |sign| fitted.apply(&self.observe(None, sign, &noise[..1])?.whole);
-                let (plus, minus) = (with(1.0)?, with(-1.0)?);
-                galaxy.push(weighted_sum([(0.5, &plus), (0.5, &minus)])?);
-                alone.push(weighted_sum([(0.5, &plus), (-0.5, &minus)])?);
-                if change.is_empty() {
-                    let more = self.observe(
-                        Some(&weighted_sum([(1.0, cmb), (1.0, &probe)])?),
-                        1.0,
-                        noise,
-                    )?;
-                    let after =
-                        mean_map(&method.fit(&more.whole, &survey.mask)?.clean(&more.splits)?)?;
-                    let before = mean_map(&fitted.clean(&sky.splits)?)?;
-                    change = vec![weighted_sum([(1.0, &after), (-1.0, &before)])?, probe.clone()];
-                    if !unresolved.is_empty() {
-                        let more = fitted.apply(&self.observe(None, 1.0, &with_sources)?.whole)?;
-                        sources.push(weighted_sum([(1.0, &more), (-1.0, &plus)])?);
-                    }
-                }
-            }
-            let [first, second] = noises;
-            Ok([galaxy, first, second, change, sources])
-        };
-        let partner =
-            |bands: &[Map]| Ok::<_, Error>(Vec::from_iter(self.calibration.constrained(bands)?));
-        let of_galaxy = partner(&self.calibration.galaxy)?;
-        let [first, second] = draws.each_ref().map(|(_, noise)| partner(&noise[0]));
-        let (first, second) = (first?, second?);
-        let more = partner(&with_sources[0])?.into_iter().zip(&first);
-        let of_sources = more
-            .map(|(more, less)| weighted_sum([(1.0, &more), (-1.0, less)]))
-            .collect::<Result<_>>()?;
-        let partners =
-            [[of_galaxy.clone(), of_galaxy].concat(), first, second, Vec::new(), of_sources];
-        let [galaxy, first, second, change, sources] =
-            survey.measure(self.meters(), &separate, &partners)?;
-        let sources = [sources, self.under_each_mask([TRUTH, WIDER_TRUTH], &unresolved)?]
-            .into_iter()
-            .collect();
-        let probe = self.spectrometer.measure(TRUTH, vec![probe])?;
-        let with_partner = |own: Values, partner: &[Map]| {
-            let beside = self.under_each_mask([CONSTRAINED, WIDER_CONSTRAINED], partner)?;
-            Ok::<_, Error>([own, beside].into_iter().collect())
-        };
-        let noise = [with_partner(first, &partners[1])?, with_partner(second, &partners[2])?];
-        Ok(Responses { galaxy, noise, change, probe, sources })
     }
 }
 

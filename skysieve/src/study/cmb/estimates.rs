@@ -10,11 +10,10 @@ use sky::analysis::{
 use sky::simulate::tensor_spectrum;
 use sky::spectra::{Mode, Pair};
 
-use super::corrected::{
-    CONSTRAINED, Corrected, NULL, Responses, TRUTH, WIDER_CONSTRAINED, WIDER_TRUTH, noise_bias,
-};
+use super::corrected::{Corrected, NULL, TRUTH, WIDER_TRUTH, noise_bias};
 use super::measure::{CROSSED, WIDER, constrained, coupled, key};
 use super::methods::Role;
+use super::responses::{CONSTRAINED, Responses, WIDER_CONSTRAINED};
 use crate::Result;
 use crate::study::Values;
 

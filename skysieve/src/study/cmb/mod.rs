@@ -11,6 +11,7 @@ pub(super) mod measure;
 pub(super) mod methods;
 mod options;
 pub(super) mod pages;
+mod responses;
 pub(super) mod survey;
 
 use sky::Stokes;
