@@ -11,6 +11,8 @@ use crate::spectra::Bins;
 
 /// A bin of a null spectrum counts as departing from the noise model past this many σ.
 const SIGNIFICANT: f64 = 2.0;
+/// With fewer modes a bin's power is skewed, and a mask ties it to its neighbours'.
+const GAUSSIAN_MODES: f64 = 100.0;
 
 /// Subtracting the mean of n simulations multiplies a variance by 1 + 1/n.
 pub(super) fn inflation(simulations: usize) -> f64 {
@@ -207,25 +209,39 @@ impl BinnedSpectrum {
         (sum(&self.values), self.shifts().map(|shift| sum(shift).powi(2)).sum::<f64>().sqrt())
     }
 
-    /// χ² against a model over the bins where both are numbers, and the count of those. It keeps
-    /// only the diagonal of the statistical covariance, whose inverse few simulations would bias.
+    /// χ² against a model over the bins where both are numbers, and its number of terms. Bins of few
+    /// `modes` are merged until each term is nearly Gaussian.
+    ///
+    /// It keeps only the diagonal of the statistical covariance, whose inverse few simulations would bias.
     /// Errors from few simulations make each residual a Student's t, which is turned into a Gaussian.
-    pub fn chi_squared(&self, model: &[f64]) -> Option<(f64, usize)> {
-        let errors = self.statistical_errors();
-        let pull = |bin: usize| (self.values[bin] - model[bin]) / errors[bin];
-        let bins: Vec<_> = (0..errors.len()).filter(|&bin| pull(bin).is_finite()).collect();
-        let mut covariance = DMatrix::identity(bins.len(), bins.len());
+    pub fn chi_squared(&self, model: &[f64], modes: &[f64]) -> Option<(f64, usize)> {
+        let (errors, mut terms) = (self.statistical_errors(), Vec::<Vec<usize>>::new());
+        let is_known = |&bin: &usize| ((self.values[bin] - model[bin]) / errors[bin]).is_finite();
+        for bin in (0..errors.len()).filter(is_known) {
+            match terms.last_mut() {
+                Some(last) if last.iter().map(|&b| modes[b]).sum::<f64>() < GAUSSIAN_MODES => {
+                    last.push(bin)
+                }
+                _ => terms.push(vec![bin]),
+            }
+        }
+        let merged = |bins: &[f64]| {
+            let sum = |term: &Vec<usize>| term.iter().map(|&b| modes[b] * bins[b]).sum::<f64>();
+            DVector::from_iterator(terms.len(), terms.iter().map(sum))
+        };
+        let squares = self.statistical.iter().map(|shift| merged(shift).map(|v| v * v));
+        let errors = squares.reduce(|sum, squares| sum + squares)?.map(f64::sqrt);
+        let mut covariance = DMatrix::identity(terms.len(), terms.len());
         for shift in self.shifts().skip(self.statistical.len()) {
-            let shift =
-                DVector::from_iterator(bins.len(), bins.iter().map(|&b| shift[b] / errors[b]));
+            let shift = merged(shift).component_div(&errors);
             covariance += &shift * shift.transpose();
         }
-        let pulls = DVector::from_iterator(bins.len(), bins.iter().map(|&bin| pull(bin)));
+        let pulls = (merged(&self.values) - merged(model)).component_div(&errors);
         // These are the pulls less the systematic shifts that fit them best.
         let left = covariance.cholesky()?.solve(&pulls);
         let gaussian = |t: f64| self.freedom.map_or(t, |nu| gaussian_of_t(t, nu as f64));
         let of_shifts = pulls.dot(&left) - left.norm_squared();
-        Some((left.map(gaussian).norm_squared() + of_shifts, bins.len())).filter(|fit| fit.1 > 0)
+        Some((left.map(gaussian).norm_squared() + of_shifts, terms.len())).filter(|fit| fit.1 > 0)
     }
 
     /// The multipole and height of the peak of a Gaussian, fitted as a parabola in ln D_ℓ to the

@@ -22,6 +22,8 @@ use crate::{Error, ErrorKind, Map, Result, Stokes};
 const SHAPE_ROUNDS: usize = 3;
 /// The constrained map has the least noise at these multipoles, those of the tensor modes' peak.
 const PEAK: RangeInclusive<usize> = 60..=120;
+/// It takes the foregrounds there to have this many times their power, so that it cancels even the faint ones.
+const EMPHASIS: f64 = 100.0;
 
 /// The maps of a survey, all at one beam and in RING order.
 pub struct BandMaps<'a> {
@@ -53,7 +55,7 @@ pub struct Calibration {
 
 impl Calibration {
     /// Q and U of the mix of `bands` that passes the CMB, and cancels at every ℓ the foregrounds that
-    /// stand out on large scales. None without polarization.
+    /// stand out on large scales or at the tensor modes' peak. None without polarization.
     ///
     /// A map of least variance leaves faint foregrounds in, to save noise. This one is noisier, but
     /// its cross-spectrum with that map is free of them.
@@ -129,20 +131,14 @@ impl BandMaps<'_> {
 
             let filters = |&mode: &Mode| {
                 let data = spectra(&data, &[mode]);
-                let filter = |range| {
-                    let weight = |ell| scales.weight(range, ell);
-                    let (covariance, modes) = data.covariance(weight);
-                    foreground_filter(&covariance, &fit.covariance(weight), modes)
-                };
                 (0..scales.count())
-                    .map(filter)
-                    .collect::<Option<Vec<_>>>()
-                    .ok_or_else(|| no_noise(of))
+                    .map(|range| fit.filter(&data, |ell| scales.weight(range, ell)))
+                    .collect::<Result<Vec<_>>>()
             };
             let filters = of.modes().iter().map(filters).collect::<Result<Vec<_>>>()?;
-            if let [_, of_b] = &filters[..] {
+            if of == Observable::Polarization {
                 let b = spectra(&data, &[Mode::B]);
-                let weights = fit.constrained(&b, &scales, of_b)?;
+                let weights = fit.constrained(&b, &scales)?;
                 found.constrained = held.iter().copied().zip(weights.iter().copied()).collect();
                 let cleaned = level.and_then(|_| fit.cleaned(&b, draws.len()));
                 found.cleaned_noise.extend(cleaned.map(|level| (of, level)));
@@ -202,22 +198,29 @@ impl NoiseFit<'_> {
         self.noise[0].correlation(self.of).component_mul(&(&rms * rms.transpose()))
     }
 
-    /// The ILC of the foregrounds that `filters` find in the second range of `seen`, where they are
-    /// bright and have many modes, and of the noise at the [`PEAK`].
-    fn constrained(
-        &self,
-        seen: &BandSpectra,
-        scales: &Scales,
-        filters: &[DMatrix<f64>],
-    ) -> Result<DMatrix<f64>> {
+    /// The [`foreground_filter`] of what is `seen` at the multipoles with this `weight`.
+    fn filter(&self, seen: &BandSpectra, weight: impl Fn(usize) -> f64) -> Result<DMatrix<f64>> {
+        let (covariance, modes) = seen.covariance(&weight);
+        foreground_filter(&covariance, &self.covariance(&weight), modes)
+            .ok_or_else(|| no_noise(self.of))
+    }
+
+    /// The ILC of the noise at the [`PEAK`] and of the foregrounds that are `seen` in two places: in the
+    /// second range, where they are bright and have many modes, and at that peak, where an index that
+    /// varies from degree to degree gives them other spectra.
+    fn constrained(&self, seen: &BandSpectra, scales: &Scales) -> Result<DMatrix<f64>> {
         let range = 1.min(scales.count() - 1);
         let (bright, first) = (|ell| scales.weight(range, ell), (self.last / 2).min(*PEAK.start()));
         let peak = |ell| f64::from((first..=self.last.min(*PEAK.end())).contains(&ell));
         let modes = |weight: &dyn Fn(usize) -> f64| {
             (2..=self.last).map(|ell| weight(ell) * (2 * ell + 1) as f64).sum::<f64>()
         };
-        let (filter, seen) = (&filters[range], seen.covariance(bright).0 / modes(&bright));
-        let covariance = filter * seen * filter.transpose() + self.covariance(peak) / modes(&peak);
+        let foregrounds = |weight: &dyn Fn(usize) -> f64| {
+            let filter = self.filter(seen, weight)?;
+            Ok::<_, Error>(&filter * seen.covariance(weight).0 * filter.transpose() / modes(weight))
+        };
+        let noise = self.covariance(peak) / modes(&peak);
+        let covariance = foregrounds(&bright)? + foregrounds(&peak)? * EMPHASIS + noise;
         unmixing(&DMatrix::repeat(self.held.len(), 1, 1.0), &covariance)
             .ok_or_else(|| no_noise(self.of))
     }

@@ -74,9 +74,7 @@ impl Spectrometer {
 
     /// The number of independent modes in each bin, Σ(2ℓ + 1) times the mask's share of them.
     pub fn modes_per_bin(&self) -> Vec<f64> {
-        let share = self.mask().sky_fraction();
-        let count = |ells: std::ops::Range<usize>| (ells.end.pow(2) - ells.start.pow(2)) as f64;
-        self.bins.multipoles().map(|ells| share * count(ells)).collect()
+        self.bins.modes(self.mask().sky_fraction())
     }
 
     /// The masked harmonics of a map, without T's monopole and dipole. Missing pixels count as 0.

@@ -107,7 +107,9 @@ mod tests {
     use crate::harmonics::{Alm, Transform};
     use crate::simulate::Stream;
 
-    /// The field is white up to ℓ = nside, the most that a search for sources asks.
+    /// The field is white up to ℓ = nside, the most that a search for sources asks. With
+    /// q = (ℓ·size·WIDTH)²/2, the fit keeps e^−q·(1 + q + q²/2) of a wave and e^−q·(1 + q) of its slope.
+    /// At that ℓ it loses 0.5% and 4.5%, and no pixel is expected past three times those.
     #[test]
     fn values_and_slopes_between_pixels_are_those_of_a_finer_map_even_at_the_poles() {
         let [coarse, fine] = [32, 256].map(|nside| Grid::ring(Nside::new(nside).unwrap()));
@@ -121,9 +123,9 @@ mod tests {
             let at = Tangent::of(fine, pixel);
             let [value, slope, _] = Stencil::new(coarse, &at).read(&few);
             let truth = Complex::new(many[0][pixel].into(), many[1][pixel].into());
-            assert!((value - truth).norm() < 0.003 * rms, "{pixel}: {value} {truth}");
+            assert!((value - truth).norm() < 0.015 * rms, "{pixel}: {value} {truth}");
             let beside = Stencil::new(fine, &at.moved([1e-4, 0.0])).read(&many)[0];
-            assert!((slope - (beside - truth) / 1e-4).norm() < 0.03 * 16.0 * rms, "{pixel}");
+            assert!((slope - (beside - truth) / 1e-4).norm() < 0.135 * 16.0 * rms, "{pixel}");
         }
     }
 }

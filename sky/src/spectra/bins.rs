@@ -70,6 +70,11 @@ impl Bins {
         self.edges.windows(2).map(|pair| pair[0].ceil() as usize..pair[1].ceil() as usize)
     }
 
+    /// The modes in each bin on a `share` of the sky: that times Σ (2ℓ + 1).
+    pub fn modes(&self, share: f64) -> Vec<f64> {
+        self.multipoles().map(|ells| share * (ells.end.pow(2) - ells.start.pow(2)) as f64).collect()
+    }
+
     /// The mean of each band's whole multipoles.
     pub fn centres(&self) -> Vec<f64> {
         self.multipoles().map(|ells| (ells.start + ells.end - 1) as f64 / 2.0).collect()

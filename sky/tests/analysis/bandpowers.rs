@@ -107,10 +107,32 @@ fn chi_squared_discounts_a_shift_that_a_systematic_error_allows() {
     let independent = (0..4).map(|bin| (0..4).map(|at| 2.0 * f64::from(at == bin)).collect());
     let (values, statistical) = (vec![6.0; 4], independent.collect());
     let mut spectrum = BinnedSpectrum { values, statistical, ..BinnedSpectrum::default() };
-    let model = [0.0, 0.0, 0.0, f64::NAN];
-    assert_eq!(spectrum.chi_squared(&model), Some((27.0, 3)));
+    let (model, modes) = ([0.0, 0.0, 0.0, f64::NAN], [128.0; 4]);
+    assert_eq!(spectrum.chi_squared(&model, &modes), Some((27.0, 3)));
     spectrum.foreground = vec![6.0; 4];
-    assert_near(spectrum.chi_squared(&model).unwrap().0, 27.0 / 28.0, 1e-12);
+    assert_near(spectrum.chi_squared(&model, &modes).unwrap().0, 27.0 / 28.0, 1e-12);
+}
+
+/// The first bins are those of the reionization bump under a mask: skewed, and opposed to their neighbours.
+#[test]
+fn chi_squared_fails_a_true_spectrum_no_more_often_than_stated_and_still_fails_a_false_one() {
+    let (mut stream, counts) = (Stream::new(5, 0, "bins"), [5, 9, 12, 16, 30, 50, 100, 100]);
+    let (modes, truth) = (counts.map(f64::from), [0.0; 8]);
+    let mut draw = || -> Vec<f64> {
+        let own = counts.map(|count| mean((0..count).map(|_| stream.normal().powi(2))) - 1.0);
+        let beside = |bin: usize| if bin < 4 { own[bin ^ 1] } else { 0.0 };
+        (0..8).map(|bin| own[bin] - 0.3 * beside(bin)).collect()
+    };
+    let statistical = (0..400).map(|_| draw().iter().map(|v| v / 20.0).collect()).collect();
+    let mut spectrum = BinnedSpectrum { statistical, ..BinnedSpectrum::default() };
+    let mut chance = |values| {
+        spectrum.values = values;
+        let (chi_squared, terms) = spectrum.chi_squared(&truth, &modes).unwrap();
+        chance_of_chi_squared(chi_squared, terms)
+    };
+    let alarms = (0..10_000).filter(|_| chance(draw()) < 1e-3).count();
+    assert!(alarms < 30, "{alarms}");
+    assert!(chance(vec![1.5, 1.5, 1.5, 1.5, 0.0, 0.0, 0.0, 0.0]) < 1e-3);
 }
 
 #[test]

@@ -70,27 +70,40 @@ fn a_map_of_noise_tells_its_variance_wherever_the_mask_keeps_it() {
     assert_near(mean(errors.iter().map(|error| error * error)).sqrt(), 0.07, 0.04);
 }
 
-/// The synchrotron is far above the noise at ℓ = 20, and below it at ℓ = 70.
-#[test]
-fn the_constrained_map_passes_the_cmb_and_cancels_a_foreground_that_fades_into_the_noise() {
-    let (law, synchrotron) = (Law::power(-3.0), field("synchrotron", |ell| 3.0 * ell.powi(-4)));
-    let (observed, noise) = survey(&Beam::gaussian(60.0).unwrap(), &[(law, &synchrotron)]);
+/// How much the constrained map keeps of the `foreground` of a survey, if it has the survey's `law`, and
+/// if it has the CMB's.
+fn kept_by_constrained_map(law: Law, foreground: &Map) -> [f64; 2] {
+    let (observed, noise) = survey(&Beam::gaussian(60.0).unwrap(), &[(law, foreground)]);
     let (splits, mask) = ([observed.maps().unwrap()], Mask::full(grid()).unwrap());
     let draws = [1, 2].map(|number| vec![noise.draw(1, number).unwrap()]);
     let maps =
         BandMaps { bands: observed.bands(), splits: &splits, mask: &mask, last: LAST, lmax: LMAX };
     let calibration = maps.calibrate(&mut [noise], &draws).unwrap();
-    let response = |law: Law| {
+    [law, Law::Cmb].map(|law| {
         let band = |band: &ObservedBand| {
             let scale = Frequency::Band(band.description.as_ref().unwrap()).scale(law, 100.0);
-            weighted_sum([(scale, &synchrotron)]).unwrap()
+            weighted_sum([(scale, foreground)]).unwrap()
         };
         let mixed = calibration.constrained(&Vec::from_iter(observed.bands().iter().map(band)));
-        let product = |map: &Map| mean_product(map, &synchrotron, P, &mask).unwrap();
-        product(&mixed.unwrap().unwrap()) / product(&synchrotron)
-    };
-    assert_near(response(Law::Cmb), Frequency::Ghz(100.0).scale(Law::Cmb, 100.0), 1e-4);
-    assert_near(response(law), 0.0, 0.02);
+        let product = |map: &Map| mean_product(map, foreground, P, &mask).unwrap();
+        product(&mixed.unwrap().unwrap()) / product(foreground)
+    })
+}
+
+/// The synchrotron is far above the noise at ℓ = 20, and below it at ℓ = 70.
+#[test]
+fn the_constrained_map_passes_the_cmb_and_cancels_a_foreground_that_fades_into_the_noise() {
+    let synchrotron = field("synchrotron", |ell| 3.0 * ell.powi(-4));
+    let [kept, cmb] = kept_by_constrained_map(Law::power(-3.0), &synchrotron);
+    assert_near(cmb, Frequency::Ghz(100.0).scale(Law::Cmb, 100.0), 1e-4);
+    assert_near(kept, 0.0, 0.02);
+}
+
+/// It is about twice the noise from ℓ = 38 on, where an ILC would keep a quarter of it.
+#[test]
+fn the_constrained_map_cancels_a_faint_foreground_that_only_small_scales_show() {
+    let speckles = field("speckles", |ell| if ell < 38.0 { 0.0 } else { 5e-7 });
+    assert_near(kept_by_constrained_map(Law::power(-3.0), &speckles)[0], 0.0, 0.08);
 }
 
 /// Each source lies on a corner of the search's pixels. One is beside the pole, and one in the plane.

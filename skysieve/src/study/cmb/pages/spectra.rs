@@ -8,6 +8,7 @@ use sky::spectra::{Pair, dl_per_cl};
 use super::{Pages, label, odds};
 use crate::plot::Plot;
 use crate::study::Report;
+use crate::study::cmb::survey::Survey;
 
 /// The reionization bump ends here.
 const BUMP: f64 = 30.0;
@@ -22,8 +23,10 @@ struct Model {
 }
 
 /// χ² of several spectra against what each should be.
-#[derive(Default)]
 pub(super) struct Agreement {
+    /// The centre of each bin, and its modes.
+    ell: Vec<f64>,
+    modes: Vec<f64>,
     /// Each spectrum with its χ² and its number of bins.
     fits: Vec<(Pair, f64, usize)>,
     /// Each one's residuals over their errors.
@@ -31,15 +34,19 @@ pub(super) struct Agreement {
 }
 
 impl Agreement {
+    pub fn new(survey: &Survey) -> Self {
+        let (ell, modes) = (survey.bins.centres(), survey.bins.modes(survey.mask.sky_fraction()));
+        Self { ell, modes, fits: Vec::new(), panels: Vec::new() }
+    }
+
     pub fn add(
         &mut self,
         pair: Pair,
-        ell: &[f64],
         (name, spectrum): (&str, &BinnedSpectrum),
         (model_name, model): (&str, &[f64]),
     ) {
-        let Some((chi_squared, bins)) = spectrum.chi_squared(model) else { return };
-        let errors = spectrum.errors();
+        let Some((chi_squared, bins)) = spectrum.chi_squared(model, &self.modes) else { return };
+        let (ell, errors) = (&self.ell, spectrum.errors());
         let pulls: Vec<_> =
             (0..ell.len()).map(|at| (spectrum.values[at] - model[at]) / errors[at]).collect();
         let plot = Plot::new(
@@ -87,7 +94,8 @@ impl Pages<'_> {
         for (pair, truth) in self.truth.iter().flat_map(|(_, spectra)| spectra) {
             table = table.with_column(format!("{pair}_truth"), truth.clone());
         }
-        let (mut panels, mut bump, mut agreement) = (Vec::new(), Vec::new(), Agreement::default());
+        let (mut panels, mut bump, mut agreement) =
+            (Vec::new(), Vec::new(), Agreement::new(self.survey));
         let low = ell.partition_point(|&ell| ell < BUMP);
         for pair in self.survey.pairs() {
             let (name, given) = (pair.to_string(), self.theory(pair));
@@ -107,12 +115,7 @@ impl Pages<'_> {
                 bump.push(panel(low));
             }
             if let Some((model, spectrum)) = model.as_ref().zip(self.get(headline, pair)) {
-                agreement.add(
-                    pair,
-                    &ell,
-                    (&label(headline), spectrum),
-                    (model.label, &model.binned),
-                );
+                agreement.add(pair, (&label(headline), spectrum), (model.label, &model.binned));
             }
         }
         agreement.judge("against the expected spectra", "chi_squared", report);
@@ -128,7 +131,10 @@ impl Pages<'_> {
             );
         }
         if !agreement.panels.is_empty() {
-            let caption = format!("the spectra by {} less the grey ones above.", label(headline));
+            let caption = format!(
+                "the spectra by {} less the grey ones above. For χ², bins of few modes are merged.",
+                label(headline)
+            );
             report.figure("pulls", &caption, agreement.panels);
         }
         let caption = format!("D_ℓ in µK² with 1σ errors; plain names are by {}.", label(headline));

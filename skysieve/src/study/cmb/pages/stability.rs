@@ -15,7 +15,8 @@ impl Pages<'_> {
                 .finding("Stability under a wider mask was not tested: too little sky is left.");
         };
         report.value("wider_sky_fraction", share);
-        let (ell, mut agreement) = (self.ell(), Agreement::default());
+        let (zeros, mut agreement) =
+            (vec![0.0; self.survey.bins.count()], Agreement::new(self.survey));
         let mut table =
             self.table(self.survey.pairs().map(|pair| (pair.to_string(), WIDER, pair.to_string())));
         for pair in self.survey.pairs() {
@@ -24,7 +25,7 @@ impl Pages<'_> {
                 continue;
             };
             let shift = wider.less(own);
-            agreement.add(pair, &ell, (WIDER, &shift), ("no change", &vec![0.0; ell.len()]));
+            agreement.add(pair, (WIDER, &shift), ("no change", &zeros));
             table = table.with_column(format!("{pair}_shift"), shift.values.clone());
             table = table.with_column(format!("{pair}_shift_err"), shift.errors());
         }
