@@ -24,31 +24,20 @@ pub const fn budget(shift: u8) -> u32 {
     ((i32::MAX as u64).saturating_sub(2u64.wrapping_shl(shift as u32)) / VALUE) as u32
 }
 
-/// A run that is safe for any values, made longer for values no larger than `peak`.
-#[cfg(vector)]
-pub(crate) fn stretch(run: usize, peak: u16) -> usize {
-    run * (VALUE as usize / usize::from(peak).max(1))
-}
-
-/// The longest run of steps, at most `steps`, over which `N` sums all stay within `budget`,
-/// wherever it starts. `cost` gives each sum's `Σ|w|` in one step.
-#[inline(always)]
-pub(crate) fn longest_run<const N: usize>(
-    steps: usize,
-    budget: u32,
-    cost: impl Fn(usize) -> [u32; N],
-) -> usize {
-    let (mut longest, mut first, mut sums) = (steps, 0, [0; N]);
+/// The longest run of steps, at most `steps`, whose sum stays within `budget` wherever it starts.
+/// `cost` gives the `Σ|w|` of one step.
+fn longest_run(steps: usize, budget: u32, cost: impl Fn(usize) -> u32) -> usize {
+    let (mut longest, mut first, mut sum) = (steps, 0, 0);
     for step in 0..steps {
-        sums.iter_mut().zip(cost(step)).for_each(|(sum, cost)| *sum += cost);
+        sum += cost(step);
         loop {
             let length = step + 1 - first;
-            if sums.iter().fold(0, |largest, &sum| sum.max(largest)) > budget {
+            if sum > budget {
                 longest = longest.min(length - 1);
             } else if length < longest || length == 0 {
                 break;
             }
-            sums.iter_mut().zip(cost(first)).for_each(|(sum, cost)| *sum -= cost);
+            sum -= cost(first);
             first += 1;
         }
     }
@@ -75,9 +64,7 @@ pub fn prove(conv: &Conv, length: usize) -> Option<Run> {
             length / 2
         } else {
             let weight = |index| u32::from(filter.at(index).unsigned_abs());
-            longest_run(length / 2, budget(conv.shift), |pair| {
-                [weight(2 * pair) + weight(2 * pair + 1)]
-            })
+            longest_run(length / 2, budget(conv.shift), |pair| weight(2 * pair) + weight(2 * pair + 1))
         };
         pairs = pairs.min(run as u32);
     }

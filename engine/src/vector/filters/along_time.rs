@@ -49,7 +49,7 @@ struct Buffer(MaybeUninit<[i32; BUFFER_WORDS]>);
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Header {
-    /// Those of each element. A run of 0 says that the weights are too large for the algorithm.
+    /// Those of each element: [`Bounds::ENDLESS`] if its weights need more than 16 bits.
     elements: [Bounds; ELEMENTS],
     /// Those of the direct sum.
     direct: Bounds,
@@ -61,10 +61,12 @@ unsafe impl bytemuck::Zeroable for Header {}
 unsafe impl bytemuck::Pod for Header {}
 
 const HEADER_WORDS: usize = size_of::<Header>() / size_of::<i32>();
+/// The same in whole cache lines.
+const FIRST_BUNDLE: usize = HEADER_WORDS.next_multiple_of(MAX_LANES);
 
 /// A filter that suits the algorithm.
 ///
-/// Packed, it is a cache line that starts with its [`Header`], and then for each bundle of output
+/// Packed, it is its [`Header`], and then for each bundle of output
 /// channels its biases and `[element][triple][pair][lane]`.
 pub(super) struct AlongTime<'a, S> {
     filter: &'a Filter<'a>,
@@ -132,7 +134,7 @@ impl<'a, S: Simd> AlongTime<'a, S> {
     /// The packed size, a whole number of cache lines.
     pub fn words(&self) -> usize {
         let words = self.filter.bundles::<S>().len() * self.bundle_words();
-        MAX_LANES + words.next_multiple_of(MAX_LANES)
+        FIRST_BUNDLE + words.next_multiple_of(MAX_LANES)
     }
 
     /// The tap that is a triple's `g₁`.
@@ -155,7 +157,7 @@ impl<'a, S: Simd> AlongTime<'a, S> {
     pub fn pack(&self, simd: S, direct: Bounds, packed: &mut [i32]) {
         let filter = self.filter;
         packed[..self.words()].fill(0);
-        let (first_line, bundles) = packed.split_at_mut(MAX_LANES);
+        let (start, bundles) = packed.split_at_mut(FIRST_BUNDLE);
         let mut header = Header { elements: [Bounds::EMPTY; ELEMENTS], direct };
         let bundles = filter.bundles::<S>().zip(bundles.chunks_mut(self.bundle_words()));
         for ((values, lanes), words) in bundles {
@@ -176,21 +178,21 @@ impl<'a, S: Simd> AlongTime<'a, S> {
                             .map(|value| self.weight(element, [channel, triple, value]));
                         words[lane] = even & 0xffff | odd << 16;
                         if even.abs().max(odd.abs()) > i16::MAX.into() {
-                            bounds.run = 0;
+                            *bounds = Bounds::ENDLESS;
                         }
                     }
                 }
                 let nonnegative = filter.nonnegative && element == SUM;
                 *bounds =
-                    bounds.join(Bounds::of(simd, (steps, width), filter.shift + 1, nonnegative));
+                    bounds.join(Bounds::of(simd, (steps, width), nonnegative));
             }
         }
-        first_line[..HEADER_WORDS].copy_from_slice(bytemuck::cast_slice(&[header]));
+        start[..HEADER_WORDS].copy_from_slice(bytemuck::cast_slice(&[header]));
     }
 
     /// `None` if inputs of up to this size have to be summed directly.
     fn plan(&self, header: &Header, peak: u16) -> Option<Plan> {
-        if peak > i16::MAX as u16 / 2 || header.elements.iter().any(|bounds| bounds.run == 0) {
+        if peak > i16::MAX as u16 / 2 {
             return None;
         }
         let shift = self.filter.shift;
@@ -198,6 +200,9 @@ impl<'a, S: Simd> AlongTime<'a, S> {
             let doubles = element == SUM || !self.filter.nonnegative;
             header.elements[element].safe_run(shift + 1, if doubles { 2 * peak } else { peak })
         });
+        if runs.contains(&Some(0)) {
+            return None;
+        }
         let carries =
             runs[SUM].or(runs[DIFFERENCE]).or(header.direct.safe_run(shift, peak)).is_some();
         Some(Plan { runs: runs.map(|run| run.filter(|_| carries).unwrap_or(usize::MAX)), carries })
@@ -232,7 +237,7 @@ impl<'a, S: Simd> AlongTime<'a, S> {
             }
             // SAFETY: those blocks read no padding, and `buffer` has room for a batch.
             unsafe { self.transform(direct, origins, inputs) };
-            let bundles = packed[MAX_LANES..].chunks(self.bundle_words());
+            let bundles = packed[FIRST_BUNDLE..].chunks(self.bundle_words());
             for ((values, lanes), words) in self.filter.bundles::<S>().zip(bundles) {
                 let bundle = Bundle {
                     along_time: self,

@@ -1,82 +1,103 @@
 //! The [overflow proof](crate::overflow) for packed weights, in their own order of steps.
 
-use crate::overflow::{budget, longest_run, stretch};
+use crate::overflow::budget;
 use crate::vector::simd::{MAX_LANES, Simd};
 
-/// How large the sums of some steps can become, in any lane.
+/// Windows of 1, 2, 4 and so on up to [`LONGEST`] steps have bounds of their own.
+const WINDOWS: usize = 6;
+const LONGEST: usize = 1 << (WINDOWS - 1);
+
+/// How large the sums of some steps can become, in any lane, as multiples of the largest value.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Bounds {
-    /// Any this many consecutive steps fit 32 bits, whatever the values.
-    pub run: u32,
-    /// The sum of all steps is at most this many times the largest value.
-    pub gain: u32,
+    /// For any 2ⁿ consecutive steps.
+    windows: [u32; WINDOWS],
+    /// For all steps.
+    whole: u32,
 }
+
+// SAFETY: it is integers without padding, and any bits are valid.
+unsafe impl bytemuck::Zeroable for Bounds {}
+// SAFETY: likewise.
+unsafe impl bytemuck::Pod for Bounds {}
 
 impl Bounds {
     /// Those of no steps.
-    pub const EMPTY: Self = Self { run: u32::MAX, gain: 0 };
+    pub const EMPTY: Self = Self { windows: [0; WINDOWS], whole: 0 };
+    /// Those that allow no step at all.
+    pub const ENDLESS: Self = Self { windows: [u32::MAX; WINDOWS], whole: u32::MAX };
 
     /// Those of `[step][lane]`, `width` lanes wide. Where values are `nonnegative`, only weights of
     /// one sign can add up.
-    pub fn of<S: Simd>(
+    pub fn of<S: Simd>(simd: S, (steps, width): (&[i32], usize), nonnegative: bool) -> Self {
+        let positive = |weight: i32| weight.max(0);
+        match nonnegative {
+            true => Self::of_sizes(simd, (steps, width), positive)
+                .join(Self::of_sizes(simd, (steps, width), |weight| positive(-weight))),
+            false => Self::of_sizes(simd, (steps, width), i32::abs),
+        }
+    }
+
+    /// Those of steps in which each weight counts as its `size`.
+    fn of_sizes<S: Simd>(
         simd: S,
         (steps, width): (&[i32], usize),
-        shift: u8,
-        nonnegative: bool,
+        size: impl Fn(i32) -> i32,
     ) -> Self {
         simd.enabled(
             #[inline(always)]
             || {
-                let run = longest_run::<{ 2 * MAX_LANES }>(
-                    steps.len() / width,
-                    budget(shift),
-                    #[inline(always)]
-                    |step| pair_sizes(&steps[step * width..][..width]),
-                );
-                // For each lane, the sum of its positive weights and that of its negative ones.
-                let [mut positive, mut negative] = [[0u32; 2 * MAX_LANES]; 2];
-                for step in steps.chunks(width) {
-                    for ((positive, negative), &word) in
-                        positive.iter_mut().zip(&mut negative).zip(step)
-                    {
-                        let (even, odd) = (i32::from(word as i16), word >> 16);
-                        *positive = positive.saturating_add((even.max(0) + odd.max(0)) as u32);
-                        *negative =
-                            negative.saturating_add((even.min(0) + odd.min(0)).unsigned_abs());
+                // The sums up to each of the last steps, modulo 2³². A window is a difference of two.
+                let mut earlier = [[0u32; 2 * MAX_LANES]; LONGEST];
+                let mut windows = [[0u32; 2 * MAX_LANES]; WINDOWS];
+                let [mut sums, mut whole] = [[0u32; 2 * MAX_LANES]; 2];
+                for (number, step) in steps.chunks(width).enumerate() {
+                    for (lane, size) in pair_sizes(step, &size).into_iter().enumerate() {
+                        sums[lane] = sums[lane].wrapping_add(size);
+                        whole[lane] = whole[lane].saturating_add(size);
                     }
+                    for (power, largest) in windows.iter_mut().enumerate() {
+                        let before = &earlier[(number + LONGEST - (1 << power)) % LONGEST];
+                        for lane in 0..2 * MAX_LANES {
+                            largest[lane] = largest[lane].max(sums[lane].wrapping_sub(before[lane]));
+                        }
+                    }
+                    earlier[number % LONGEST] = sums;
                 }
-                let gains = positive.into_iter().zip(negative).map(|(positive, negative)| {
-                    if nonnegative {
-                        positive.max(negative)
-                    } else {
-                        positive.saturating_add(negative)
-                    }
-                });
-                Self { run: run as u32, gain: gains.fold(0, u32::max) }
+                let largest = |lanes: [u32; 2 * MAX_LANES]| lanes.into_iter().fold(0, u32::max);
+                Self { windows: windows.map(largest), whole: largest(whole) }
             },
         )
     }
 
     /// What holds for both.
     pub fn join(self, other: Self) -> Self {
-        Self { run: self.run.min(other.run), gain: self.gain.max(other.gain) }
+        let windows = core::array::from_fn(|n| self.windows[n].max(other.windows[n]));
+        Self { windows, whole: self.whole.max(other.whole) }
     }
 
     /// The steps that can be summed between carries for values no larger than `peak`; `None` if all
-    /// can.
+    /// can. A run is as many windows as fit, the longest first.
     pub fn safe_run(self, shift: u8, peak: u16) -> Option<usize> {
-        let whole = u64::from(self.gain) * u64::from(peak) <= u64::from(budget(shift)) << 15;
-        (!whole).then(|| stretch(self.run as usize, peak))
+        let mut room = (budget(shift) << 15) / u32::from(peak).max(1);
+        (self.whole > room).then(|| {
+            let steps = |(power, &window): (usize, &u32)| {
+                let count = room / window;
+                room %= window;
+                (count as usize) << power
+            };
+            self.windows.iter().enumerate().rev().map(steps).sum()
+        })
     }
 }
 
-/// `|w₀| + |w₁|` for each lane's pair of weights, and then zeros.
+/// The sum of the `size`s of each lane's pair of weights, and then zeros.
 #[inline(always)]
-pub(super) fn pair_sizes(words: &[i32]) -> [u32; 2 * MAX_LANES] {
+pub(super) fn pair_sizes(words: &[i32], size: impl Fn(i32) -> i32) -> [u32; 2 * MAX_LANES] {
     let mut sizes = [0; 2 * MAX_LANES];
-    for (size, &word) in sizes.iter_mut().zip(words) {
-        *size = i32::from(word as i16).unsigned_abs() + (word >> 16).unsigned_abs();
+    for (sum, &word) in sizes.iter_mut().zip(words) {
+        *sum = (size(i32::from(word as i16)) + size(word >> 16)) as u32;
     }
     sizes
 }

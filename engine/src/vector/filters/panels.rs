@@ -21,7 +21,7 @@ use crate::vector::simd::{MAX_LANES, Simd};
 
 /// The words before a layer's panels, for each of them: where it starts, in vectors, and its
 /// [`Bounds`].
-const ENTRY: usize = 3;
+const ENTRY: usize = 1 + size_of::<Bounds>() / size_of::<i32>();
 /// The cost of one step of one vector. Other costs are in this unit too.
 pub(super) const STEP_COST: usize = 16;
 
@@ -202,7 +202,7 @@ impl<'a, S: Simd> Panels<'a, S> {
     }
 
     /// The packed vectors of panel `number`, and how many of its steps can be summed between carries
-    /// for values no larger than `peak`; `None` if all can.
+    /// for values no larger than `peak`; `None` if all can. Loading the model proved that one can.
     pub fn packed<'p>(
         &self,
         packed: &'p [i32],
@@ -230,13 +230,10 @@ impl<'a, S: Simd> Panels<'a, S> {
                 let words = &mut words[panel.lanes.of_value::<S>(index)..];
                 self.pack_lane(number / self.bundles, &panel, value, words);
             }
-            let (filter, width) = (self.filter, panel.lanes.vectors() * S::LANES);
-            let bounds =
-                Bounds::of(simd, (&words[width..], width), filter.shift, filter.nonnegative);
-            // Loading the model proved that any one pair fits; a panel may have no steps at all.
-            let entry = [(start / S::LANES) as u32, bounds.run.max(1), bounds.gain];
-            let (entry, length) = (entry.map(u32::cast_signed), words.len());
-            packed[ENTRY * number..][..ENTRY].copy_from_slice(&entry);
+            let (width, length) = (panel.lanes.vectors() * S::LANES, words.len());
+            let bounds = Bounds::of(simd, (&words[width..], width), self.filter.nonnegative);
+            let [first, rest @ ..] = &mut packed.as_chunks_mut::<ENTRY>().0[number];
+            (*first, *rest) = ((start / S::LANES) as i32, bytemuck::cast(bounds));
             start += length;
         }
     }
@@ -280,8 +277,8 @@ impl<'a, S: Simd> Panels<'a, S> {
 
 /// Where panel `number` starts, in vectors, and its bounds.
 fn entry(packed: &[i32], number: usize) -> (usize, Bounds) {
-    let [start, run, gain] = packed.as_chunks::<ENTRY>().0[number].map(i32::cast_unsigned);
-    (start as usize, Bounds { run, gain })
+    let [start, bounds @ ..] = packed.as_chunks::<ENTRY>().0[number];
+    (start as usize, bytemuck::cast(bounds))
 }
 
 /// The tap that joins `output` to number `index` of the `positions` that reach it.

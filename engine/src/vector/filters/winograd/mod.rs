@@ -231,9 +231,9 @@ impl<'a, S: Simd> Winograd<'a, S> {
                     count += 1;
                     Some(())
                 };
-                let (mut start, mut sums, before) = (0, pair_sizes(&[]), element * self.pairs);
+                let (mut start, mut sums, before) = (0, [0; 2 * MAX_LANES], element * self.pairs);
                 for pair in 0..self.pairs {
-                    let sizes = pair_sizes(&weights[(before + pair) * width..][..width]);
+                    let sizes = pair_sizes(&weights[(before + pair) * width..][..width], i32::abs);
                     sums.iter_mut().zip(sizes).for_each(|(sum, size)| *sum += size);
                     // One step always fits: the least budget is 65534.
                     if sums.iter().fold(0, |largest, &sum| sum.max(largest)) > budget {
