@@ -64,7 +64,9 @@ pub fn prove(conv: &Conv, length: usize) -> Option<Run> {
             length / 2
         } else {
             let weight = |index| u32::from(filter.at(index).unsigned_abs());
-            longest_run(length / 2, budget(conv.shift), |pair| weight(2 * pair) + weight(2 * pair + 1))
+            longest_run(length / 2, budget(conv.shift), |pair| {
+                weight(2 * pair) + weight(2 * pair + 1)
+            })
         };
         pairs = pairs.min(run as u32);
     }

@@ -24,6 +24,7 @@ impl Simd for Avx512 {
     type Sum = V;
     const LANES: usize = 16;
     const TILE: usize = 8;
+    const STORE_COST: usize = 3;
 
     #[inline(always)]
     fn enabled<T>(self, job: impl FnOnce() -> T) -> T {

@@ -26,6 +26,8 @@ pub(super) trait Simd: Copy + Send + Sync {
     const LANES: usize;
     /// Pixels in a convolution's tile: twice as many sums must fit the registers. 6 or 8.
     const TILE: usize;
+    /// The time to store a vector that is read again soon, in [`dot`](Self::dot)s.
+    const STORE_COST: usize = 1;
 
     /// Calls `job` in a function of its own in which these instructions are enabled. Whatever uses
     /// them must be inlined into `job`.

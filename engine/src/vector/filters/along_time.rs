@@ -108,7 +108,9 @@ impl<'a, S: Simd> AlongTime<'a, S> {
         let Filter { size, pitch, sources, .. } = self.filter;
         let inputs: usize = sources.iter().map(|pairs| pairs.div_ceil(S::LANES)).sum();
         // In steps: joining and finishing the outputs, and transforming a vector of inputs.
-        let block = pitch.div_ceil(S::LANES) * (self.steps() + 14) + inputs * self.triples[SUM] * 6;
+        let (output, input) = (6 + 8 * S::STORE_COST, 2 + ELEMENTS * S::STORE_COST);
+        let block =
+            pitch.div_ceil(S::LANES) * (self.steps() + output) + inputs * self.triples[SUM] * input;
         size[1] / 2 * block * STEP_COST
     }
 
@@ -183,8 +185,7 @@ impl<'a, S: Simd> AlongTime<'a, S> {
                     }
                 }
                 let nonnegative = filter.nonnegative && element == SUM;
-                *bounds =
-                    bounds.join(Bounds::of(simd, (steps, width), nonnegative));
+                *bounds = bounds.join(Bounds::of(simd, (steps, width), nonnegative));
             }
         }
         start[..HEADER_WORDS].copy_from_slice(bytemuck::cast_slice(&[header]));

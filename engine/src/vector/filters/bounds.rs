@@ -33,8 +33,11 @@ impl Bounds {
     pub fn of<S: Simd>(simd: S, (steps, width): (&[i32], usize), nonnegative: bool) -> Self {
         let positive = |weight: i32| weight.max(0);
         match nonnegative {
-            true => Self::of_sizes(simd, (steps, width), positive)
-                .join(Self::of_sizes(simd, (steps, width), |weight| positive(-weight))),
+            true => Self::of_sizes(simd, (steps, width), positive).join(Self::of_sizes(
+                simd,
+                (steps, width),
+                |weight| positive(-weight),
+            )),
             false => Self::of_sizes(simd, (steps, width), i32::abs),
         }
     }
@@ -60,7 +63,8 @@ impl Bounds {
                     for (power, largest) in windows.iter_mut().enumerate() {
                         let before = &earlier[(number + LONGEST - (1 << power)) % LONGEST];
                         for lane in 0..2 * MAX_LANES {
-                            largest[lane] = largest[lane].max(sums[lane].wrapping_sub(before[lane]));
+                            largest[lane] =
+                                largest[lane].max(sums[lane].wrapping_sub(before[lane]));
                         }
                     }
                     earlier[number % LONGEST] = sums;

@@ -72,7 +72,7 @@ impl<'a, S: Simd> Store<'a, S> {
     pub fn new(activation: Activation<'a>, values: Range<usize>, pitch: usize) -> Self {
         let (filled, mut slopes) = (values.len(), [bytemuck::Zeroable::zeroed()]);
         if let Activation::Prelu(stored) = activation {
-            let channels = (values.start % pitch..pitch).chain((0..pitch).cycle()).take(filled);
+            let channels = (values.start % pitch..pitch).chain((0..pitch).cycle());
             let slopes = bytemuck::cast_slice_mut::<S::V, i16>(&mut slopes);
             slopes.iter_mut().zip(channels).for_each(|(slope, c)| *slope = stored.at(c));
         }
@@ -84,6 +84,16 @@ impl<'a, S: Simd> Store<'a, S> {
     pub fn cut(self, filled: usize) -> Self {
         let overhangs = filled < self.filled;
         Self { filled, overhangs, whole_relu: self.whole_relu && !overhangs, ..self }
+    }
+
+    /// The same for two outputs in one vector, if each fills half of it and they lie this many `values` apart.
+    pub fn for_two(self, values: usize) -> Option<Self> {
+        let whole_relu = matches!(self.activation, Activation::LeakyRelu(0));
+        ([self.filled, values] == [S::LANES; 2]).then_some(Self {
+            filled: 2 * S::LANES,
+            whole_relu,
+            ..self
+        })
     }
 
     /// Checks and activates each of `results`, and writes it `offsets[p]` values from `output`.

@@ -103,8 +103,8 @@ impl<S: Simd> Tile<'_, S> {
         unsafe {
             match S::TILE {
                 _ if tiles == 0 => {}
-                8 => self.straight::<8, V>(rows, tiles, peak),
-                _ => self.straight::<6, V>(rows, tiles, peak),
+                8 => self.straight::<8, 4, V>(rows, tiles, peak),
+                _ => self.straight::<6, 3, V>(rows, tiles, peak),
             }
         }
         let (done, columns) = (tiles * S::TILE, columns - tiles * S::TILE);
@@ -173,8 +173,8 @@ impl<S: Simd> Tile<'_, S> {
     }
 
     /// Computes the first `tiles` tiles of `P` outputs in each of the rectangle's `rows`. The sums
-    /// must be short, and all sources have one pitch.
-    unsafe fn straight<const P: usize, const V: usize>(
+    /// must be short, and all sources have one pitch. `HALF` is `P / 2`.
+    unsafe fn straight<const P: usize, const HALF: usize, const V: usize>(
         &self,
         rows: usize,
         tiles: usize,
@@ -184,7 +184,7 @@ impl<S: Simd> Tile<'_, S> {
         let ([down, across], [row_values, values]) = (self.source_steps, self.output_steps);
         let offsets = black_box(core::array::from_fn(|p| p * across * pitch));
         let outputs = core::array::from_fn(|p| p * values);
-        let stretches = &self.stretches::<V>()[..];
+        let (stretches, for_two) = (&self.stretches::<V>()[..], self.store.for_two(values));
         simd.enabled(
             #[inline(always)]
             move || {
@@ -220,14 +220,26 @@ impl<S: Simd> Tile<'_, S> {
                         }
                         // SAFETY: these outputs lie in the rectangle that `cover` was promised.
                         unsafe {
-                            self.finish::<P, V>(
-                                *shift,
-                                sums,
-                                (high, bias_high),
-                                (output, outputs),
-                                peak,
-                            )
+                            match &for_two {
+                                Some(store) if V == 1 => {
+                                    let mut results = [bias_high[0]; HALF];
+                                    for n in 0..HALF {
+                                        let first = shift.result(sums[2 * n][0], high[2 * n][0]);
+                                        let last =
+                                            shift.result(sums[2 * n + 1][0], high[2 * n + 1][0]);
+                                        results[n] = simd.in_order(simd.narrow(first, last));
+                                    }
+                                    let places = &core::array::from_fn(|n| n * 2 * S::LANES);
+                                    store.write(simd, results, (output, places), peak)
+                                }
+                                _ => {
+                                    self.finish::<P, V>(*shift, sums, high, (output, outputs), peak)
+                                }
+                            }
                         };
+                        if self.run.is_some() {
+                            *high = [*bias_high; P];
+                        }
                         (first, output) =
                             (first + P * across * pitch, output.wrapping_add(P * values));
                     }
@@ -289,23 +301,26 @@ impl<S: Simd> Tile<'_, S> {
                     let sums = unsafe { self.sum::<P, V>(bias_low, pixels, high) };
                     let outputs = (self.output.wrapping_add(first.value), &distances.values);
                     // SAFETY: likewise.
-                    unsafe { self.finish::<P, V>(shift, sums, (high, &bias_high), outputs, peak) };
+                    unsafe { self.finish::<P, V>(shift, sums, high, outputs, peak) };
+                    if self.run.is_some() {
+                        *high = [bias_high; P];
+                    }
                 }
             },
         )
     }
 
-    /// Rescales and stores a tile's sums, and sets `high` back to the bias's for the next.
+    /// Rescales and stores a tile's sums.
     #[inline(always)]
     unsafe fn finish<const P: usize, const V: usize>(
         &self,
         shift: Shift<S>,
         sums: [[S::Sum; V]; P],
-        (high, bias_high): (&mut [[S::V; V]; P], &[S::V; V]),
+        high: &[[S::V; V]; P],
         outputs: (*mut i16, &[usize; P]),
         peak: &mut S::V,
     ) {
-        let mut results = [bias_high[0]; P];
+        let mut results = [self.simd.splat(0); P];
         for p in 0..P {
             let first = shift.result(sums[p][0], high[p][0]);
             let last = shift.result(sums[p][V - 1], high[p][V - 1]);
@@ -313,9 +328,6 @@ impl<S: Simd> Tile<'_, S> {
         }
         // SAFETY: the caller's outputs lie in the rectangle.
         unsafe { self.store.write(self.simd, results, outputs, peak) };
-        if self.run.is_some() {
-            *high = [*bias_high; P];
-        }
     }
 
     /// What is left of the sums of `P` outputs after any carries into `high`.

@@ -22,6 +22,7 @@
 //!   carry after each, as in the [overflow proof](crate::overflow). Its high and its low part go
 //!   through `Aᵀ·M·A` apart.
 
+mod inputs;
 mod run;
 
 use core::marker::PhantomData;
@@ -47,6 +48,9 @@ const LEVEL: usize = 4096;
 const LEVELS: usize = 8;
 /// The most threads that can share a layer; each has its own part of the scratch.
 const SLOTS: usize = 16;
+/// The most tiles of blocks that are transformed together, and the most blocks in those.
+const MOST_TILES: usize = 4;
+const MOST_BLOCKS: usize = 8 * MOST_TILES;
 /// Weights of more words than this leave the second-level cache between uses.
 const CACHED_WORDS: usize = 48 << 10;
 
@@ -117,9 +121,10 @@ impl<'a, S: Simd> Winograd<'a, S> {
         let Filter { down, across, size, pitch, sources, .. } = self.filter;
         let blocks = (blocks(*down, size[0]) * blocks(*across, size[1])).next_multiple_of(S::TILE);
         let inputs: usize = sources.iter().map(|pairs| pairs.div_ceil(S::LANES)).sum();
-        // In steps: carries add a sixth, and each transform of a vector costs a few dozen.
-        let output = (ELEMENTS + 1) * self.pairs * 7 / 6 + 90;
-        blocks * (pitch.div_ceil(S::LANES) * output + inputs * 50) * STEP_COST
+        // In steps: carries add a sixth, and each transform of a vector costs a few dozen beside its stores.
+        let output = (ELEMENTS + 1) * self.pairs * 7 / 6 + 58 + 2 * ELEMENTS * S::STORE_COST;
+        let input = 34 + ELEMENTS * S::STORE_COST;
+        blocks * (pitch.div_ceil(S::LANES) * output + inputs * input) * STEP_COST
     }
 
     /// The steps that a bundle has room for, those of split weights included.

@@ -1,11 +1,11 @@
-//! The three stages of Winograd's algorithm on a few blocks at a time, which stay in cache.
+//! The stages of Winograd's algorithm on a few blocks at a time, which stay in cache.
 
 use core::hint::black_box;
 use core::ops::Range;
 
 use super::{
-    CACHED_WORDS, CHUNK_WORDS, Chunk, ELEMENTS, FIRST, HALVED, LAST, LEVEL, LOW_BITS, SECOND_HALF,
-    SLOTS, Winograd, blocks,
+    CACHED_WORDS, CHUNK_WORDS, Chunk, ELEMENTS, FIRST, LAST, LEVEL, LOW_BITS, MOST_BLOCKS,
+    MOST_TILES, SLOTS, Winograd, blocks,
 };
 use crate::Threads;
 use crate::arithmetic::in_range;
@@ -16,9 +16,6 @@ use crate::vector::filters::store::{Lanes, Store};
 use crate::vector::filters::tile::multiply;
 use crate::vector::share::share_chunks;
 use crate::vector::simd::{MAX_LANES, Simd, largest_half, opaque};
-
-/// The most tiles of blocks that are transformed together.
-const MOST_TILES: usize = 4;
 
 /// One element of `M` for one vector of output channels: `high·2^(low bits) + low`.
 #[derive(Clone, Copy)]
@@ -45,7 +42,7 @@ impl<S: Simd> Winograd<'_, S> {
 
     /// Words from one transformed block to the next. The last line keeps them in different sets of
     /// the cache.
-    fn block_words(&self) -> usize {
+    pub(super) fn block_words(&self) -> usize {
         (ELEMENTS + 1) * self.element_words() + MAX_LANES
     }
 
@@ -101,28 +98,36 @@ impl<S: Simd> Job<'_, S> {
         let (totals, inputs) = slot.split_at_mut(Winograd::<S>::TOTAL_WORDS);
         let (mut row, mut column) = (rows.start, 0);
         let (mut peak, mut direct_peak) = (bytemuck::Zeroable::zeroed(), 0);
+        // Thin layers would feel the divisions behind these.
+        let (batch, tile_words) = (winograd.batch(), S::TILE * winograd.block_words());
+        let (bundle_words, weight_words) = (winograd.bundle_words(), winograd.weight_words());
+        let (list_words, bundles) = (winograd.list_words(), filter.bundles::<S>().len());
+        let mut origins = [[0; 2]; MOST_BLOCKS];
         while row < rows.end {
-            let (first_row, mut origins) = (row, heapless::Vec::<_, { 8 * MOST_TILES }>::new());
-            while row < rows.end && origins.len() < winograd.batch() {
-                origins.extend([[origin(filter.down, row), origin(filter.across, column)]]);
+            let (first_row, mut count) = (row, 0);
+            while row < rows.end && count < batch {
+                origins[count] = [origin(filter.down, row), origin(filter.across, column)];
                 (row, column) = if column + 1 < columns { (row, column + 1) } else { (row + 1, 0) };
+                count += 1;
             }
-            let largest = self.transform_inputs(&origins, inputs);
-            let level = usize::from(largest).saturating_sub(1) / LEVEL;
-            let list = winograd.weight_words() + level * winograd.list_words();
-            let bundles = self.packed.chunks(winograd.bundle_words());
+            let (origins, operands) = (&origins[..count], &self.direct.operands);
+            let largest = winograd.transform_inputs(self.direct.simd, operands, origins, inputs);
+            let list = weight_words + usize::from(largest).saturating_sub(1) / LEVEL * list_words;
+            let bundles = (0..bundles).map(|bundle| &self.packed[bundle * bundle_words..]);
             if !in_range(largest.into()) || bundles.clone().any(|words| words[list] == 0) {
-                (row, column) = (row + usize::from(column > 0), 0);
+                // Fewer rows would leave the tiles at the left and right edges part empty.
+                let end = (row + usize::from(column > 0)).max(first_row + S::TILE / 2);
+                (row, column) = (end.min(rows.end), 0);
                 direct_peak = direct_peak.max(self.directly(first_row..row));
                 continue;
             }
             for ((values, lanes), words) in filter.bundles::<S>().zip(bundles) {
                 let chunks =
                     bytemuck::cast_slice(&words[list + 1..][..CHUNK_WORDS * words[list] as usize]);
-                let vectors = &words[..winograd.weight_words()];
-                let (bias, weights) = bytemuck::cast_slice(vectors).split_at(lanes.vectors());
-                let inputs = inputs.chunks(S::TILE * winograd.block_words());
-                for (origins, inputs) in origins.chunks(S::TILE).zip(inputs) {
+                let vectors = bytemuck::cast_slice(&words[..weight_words]);
+                let (bias, weights) = vectors.split_at(lanes.vectors());
+                for (tile, origins) in origins.chunks(S::TILE).enumerate() {
+                    let inputs = &inputs[tile * tile_words..][..tile_words];
                     macro_rules! tile {
                         ($blocks:literal, $vectors:literal) => {{
                             self.products::<$blocks, $vectors>(chunks, weights, inputs, totals);
@@ -147,58 +152,15 @@ impl<S: Simd> Job<'_, S> {
     #[cold]
     fn directly(&self, rows: Range<usize>) -> u16 {
         let down = self.winograd.filter.down;
+        let band = |rows: Range<usize>| {
+            let panels = 0..self.direct.panels.bundles;
+            panels.map(|panel| self.direct.band(rows.clone(), panel)).fold(0, u16::max)
+        };
+        if down.dilation == 1 {
+            return band(2 * rows.start..2 * rows.end);
+        }
         let rows = rows.flat_map(|row| [0, down.dilation as usize].map(|n| origin(down, row) + n));
-        let panels = |row| (0..self.direct.panels.bundles).map(move |panel| (row, panel));
-        let peaks = rows.flat_map(panels).map(|(row, panel)| self.direct.band(row..row + 1, panel));
-        peaks.fold(0, u16::max)
-    }
-
-    /// Writes `Bᵀ·d·B` of the blocks at `origins` as `[block][element][pair]`, and returns its
-    /// largest size, which is out of range if any sum saturated.
-    fn transform_inputs(&self, origins: &[[usize; 2]], inputs: &mut [i32]) -> u16 {
-        let (simd, operands, filter) =
-            (self.direct.simd, &self.direct.operands, self.winograd.filter);
-        let (element_words, block_words) =
-            (self.winograd.element_words(), self.winograd.block_words());
-        let blocks = inputs[..origins.len() * block_words].chunks_exact_mut(block_words);
-        // Otherwise a sum of two values cannot saturate.
-        let bright = operands.peak > i16::MAX as u16 / 2;
-        simd.enabled(
-            #[inline(always)]
-            move || {
-                let [height, width] = operands.source_size;
-                let [down, across] =
-                    [filter.down, filter.across].map(|axis| axis.dilation as isize);
-                let mut peak = simd.splat(0);
-                for (&[y, x], block) in origins.iter().zip(blocks) {
-                    let top = y as isize - filter.down.pad as isize;
-                    let left = x as isize - filter.across.pad as isize;
-                    let inside = |row: isize, column: isize| {
-                        (((top + row * down) as usize) < height)
-                            & (((left + column * across) as usize) < width)
-                    };
-                    let mut to = block.as_mut_ptr();
-                    for (source, &pairs) in operands.sources.iter().zip(&filter.sources) {
-                        let place = (top * width as isize + left) * pairs as isize;
-                        let from = source.as_ptr().cast::<i32>().wrapping_offset(place);
-                        let steps =
-                            [down * width as isize, across].map(|step| step * pairs as isize);
-                        let block = Block { simd, from, steps, pairs, to, element_words, bright };
-                        // SAFETY: the places that are read lie in the source, which has slack, and
-                        // `element_words` leaves room for the last vector.
-                        unsafe {
-                            if inside(0, 0) & inside(3, 3) {
-                                block.transform(|_, _| true, &mut peak);
-                            } else {
-                                block.transform(inside, &mut peak);
-                            }
-                        }
-                        to = to.wrapping_add(pairs);
-                    }
-                }
-                largest_half::<S>(peak)
-            },
-        )
+        rows.map(|row| band(row..row + 1)).fold(0, u16::max)
     }
 
     fn low_bits(&self) -> u8 {
@@ -352,75 +314,4 @@ fn gathered<S: Simd>(simd: S, element: impl Fn(usize) -> S::V) -> [S::V; 4] {
     }
     let ([a, b], [c, d]) = (gather(simd, rows[0]), gather(simd, rows[1]));
     [a, b, c, d]
-}
-
-/// The 4×4 places of one source under one block, and where their transform goes.
-struct Block<S> {
-    simd: S,
-    from: *const i32,
-    /// Words from one place to the next, down and across.
-    steps: [isize; 2],
-    pairs: usize,
-    to: *mut i32,
-    element_words: usize,
-    /// Whether a sum of two values can saturate.
-    bright: bool,
-}
-
-impl<S: Simd> Block<S> {
-    /// Writes `Bᵀ·d·B`, where `d` is zero at the rows and columns that are not `inside`.
-    ///
-    /// # Safety
-    /// Whole vectors of pairs must be readable at those inside, and writable at each element.
-    #[inline(always)]
-    unsafe fn transform(&self, inside: impl Fn(isize, isize) -> bool, peak: &mut S::V) {
-        let (simd, zero) = (self.simd, bytemuck::Zeroable::zeroed());
-        for pair in (0..self.pairs).step_by(S::LANES) {
-            let from = self.from.wrapping_add(pair);
-            let value = |row: isize, column: usize| {
-                let place =
-                    from.wrapping_offset(row * self.steps[0] + column as isize * self.steps[1]);
-                if inside(row, column as isize) {
-                    // SAFETY: the caller's promise.
-                    unsafe { place.cast::<S::V>().read_unaligned() }
-                } else {
-                    zero
-                }
-            };
-            let mut write = |element: usize, result: S::V| {
-                *peak = simd.peak_halves(*peak, result);
-                let to = self.to.wrapping_add(pair + element * self.element_words);
-                // SAFETY: the caller's promise.
-                unsafe { to.cast::<S::V>().write_unaligned(result) };
-            };
-            let mut outer = zero;
-            macro_rules! row {
-                ($element:expr, $combine:ident, $first:literal, $second:literal) => {
-                    let mut sums = [zero; 4];
-                    for n in 0..4 {
-                        sums[n] = simd.$combine(value($first, n), value($second, n));
-                    }
-                    let [a, b, c, d] = sums;
-                    // If b or c saturated, so does their sum or their difference.
-                    if self.bright {
-                        outer = simd.peak_halves(simd.peak_halves(outer, a), d);
-                    }
-                    write($element, simd.sub_saturating_halves(a, c));
-                    if $element + 1 == HALVED {
-                        write(HALVED, b);
-                        write(SECOND_HALF, c);
-                    } else {
-                        write($element + 1, simd.add_saturating_halves(b, c));
-                    }
-                    write($element + 2, simd.sub_saturating_halves(c, b));
-                    write($element + 3, simd.sub_saturating_halves(b, d));
-                };
-            }
-            row!(0, sub_saturating_halves, 0, 2);
-            row!(4, add_saturating_halves, 1, 2);
-            row!(8, sub_saturating_halves, 2, 1);
-            row!(12, sub_saturating_halves, 1, 3);
-            *peak = simd.max_unsigned_halves(*peak, outer);
-        }
-    }
 }
