@@ -1,6 +1,6 @@
 //! Windows and paddings against answers worked out another way.
 
-use engine::format::Activation::Linear;
+use engine::format::Activation::{LeakyRelu, Linear};
 use engine::format::{Border, Conv, Depthwise, Grid, Layout, Op, Shape, Window};
 
 use crate::draft::{Draft, conv, halves, run, shape, window, words};
@@ -125,6 +125,32 @@ fn runs_that_grow_for_faint_tensors_never_overflow() {
         for value in [peak, -peak] {
             let expected = (64 * 32700 * value + (1i64 << (shift - 1))) >> shift;
             assert_eq!(run(&file, &[value as f32; 9 * 64]).0, [expected as f32; 9], "{value}");
+        }
+    }
+}
+
+/// Each place is as bright as it can be under the weights of one sign of one filter, and dark elsewhere.
+#[test]
+fn runs_that_grow_after_a_relu_never_overflow() {
+    let (pixels, shift) = (shape(2, 9, 200), 22);
+    for seed in 0..40 {
+        let mut random = Random(seed);
+        let mut weights: Vec<i16> = vec![];
+        while weights.len() < 9 * 200 {
+            let (size, sign) = (random.pick(&[300, 3000, 30_000]), random.pick(&[-1, 1]));
+            weights.extend((0..random.size(1, 40)).map(|_| random.int(0, size) as i16 * sign));
+        }
+        weights.truncate(9 * 200);
+        let peak = random.int(2000, 32766) as f32;
+        let bright = |sign: i16| weights.iter().map(move |w| peak * f32::from(w.signum() == sign));
+        let input: Vec<_> = bright(1).chain(bright(-1)).collect();
+        let op = Op::Conv(conv(Window::POINT, &weights, &[0; 9], shift));
+        let draft = Draft::new(pixels).then(&[0], pixels, Op::Identity, LeakyRelu(0));
+        let output = run(&draft.then(&[1], shape(2, 9, 9), op, Linear).encode(), &input).0;
+        for (found, (place, filter)) in output.iter().zip((0..18 * 9).map(|n| (n / 9, n % 9))) {
+            let terms = input[200 * place..].iter().zip(&weights[200 * filter..][..200]);
+            let sum: i64 = terms.map(|(&value, &weight)| value as i64 * i64::from(weight)).sum();
+            assert_eq!(*found, ((sum + (1 << (shift - 1))) >> shift) as f32, "seed {seed}");
         }
     }
 }

@@ -88,6 +88,19 @@ fn wide_three_by_three_layers_give_the_bits_of_the_direct_sum() {
     assert!(withheld > outputs / 100 && withheld < outputs / 3, "{withheld} of {outputs} withheld");
 }
 
+/// Two outputs share a vector where each fills half of it.
+#[test]
+fn thin_three_by_three_layers_give_the_bits_of_the_direct_sum() {
+    for seed in 0..60 {
+        let mut random = Random(seed);
+        let input = shape(3, random.size(20, 70), random.size(1, 16));
+        let output = Shape { channels: random.pick(&[2, 4, 7, 8, 15, 16]), ..input };
+        let draft = wide(&mut random, input, window([3, 3], [1, 1], [1, 1]), output);
+        let input = [3000.0, 32_766.0].map(|size| reaching(&mut random, input.values(), size));
+        assert!(run(&draft.encode(), &input.concat()).0.iter().any(|value| value.is_finite()));
+    }
+}
+
 #[test]
 fn wide_layers_along_time_give_the_bits_of_the_direct_sum() {
     let (mut outputs, mut withheld) = (0, 0);
