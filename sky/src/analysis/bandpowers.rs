@@ -287,8 +287,9 @@ pub struct RawSpectrum<'a> {
     pub galaxy: Vec<f64>,
     /// The method's response to the CMB's power.
     pub gain: Vec<f64>,
-    /// The null test of each of the two fields that are crossed, where noise rules its scatter.
-    pub noisy: Vec<&'a NullTest>,
+    /// For each of the two fields that are crossed, if it has one: its null test, and the share of its
+    /// power in each bin that is noise.
+    pub noisy: Vec<(&'a NullTest, Vec<f64>)>,
     /// None for halves, or for T with polarization.
     pub shared_noise: Option<SharedNoise<'a>>,
 }
@@ -324,8 +325,11 @@ impl RawSpectrum<'_> {
                 noise_level[bin] = power * level * uncertainty.hypot(error).hypot(departure);
             }
         }
-        // Noise that the model lacks multiplies a field's rms by √(1 + departure).
-        let wider = |bin| noisy.iter().map(move |null| (1.0 + null.departure(bin).max(0.0)).sqrt());
+        // Noise that the model lacks multiplies a field's rms by √(1 + share·departure).
+        let wider = |bin: usize| {
+            let more = noisy.iter().map(move |(null, shares)| shares[bin] * null.departure(bin));
+            more.map(|more| (1.0 + more.max(0.0)).sqrt())
+        };
         let scale = inflation(count) / (count as f64 - 1.0).sqrt();
         let scale = each(&|bin| scale * wider(bin).product::<f64>() / gain[bin]);
         let shift = |drawn: &&[f64]| each(&|bin| (drawn[bin] - mean[bin]) * scale[bin]);

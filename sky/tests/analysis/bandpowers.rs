@@ -84,7 +84,7 @@ fn gain_and_noise_are_undone_and_what_is_left_of_the_galaxy_is_an_error() {
         cmb: vec![cmb; 4],
         galaxy: galaxy.to_vec(),
         gain: vec![gain; 4],
-        noisy: vec![&null, &null],
+        noisy: vec![(&null, vec![1.0; 4]); 2],
         shared_noise: Some(SharedNoise {
             power: vec![gain * noise; 4],
             null: Some(&null),
@@ -100,6 +100,10 @@ fn gain_and_noise_are_undone_and_what_is_left_of_the_galaxy_is_an_error() {
     // Without a null test, only what the simulations hold is subtracted.
     raw.shared_noise = None;
     assert_near(raw.corrected().values[0], 180.0, 0.5);
+    // A bin with eleven times the model's noise, where that is a tenth of the power, scatters twice as much.
+    let null = NullTest::new(&[11.0, 1.0, 1.0, 1.0], &draws(&[1.0; 4], 2000, &mut stream));
+    raw.noisy = vec![(&null, vec![0.1; 4]); 2];
+    assert_near(raw.corrected().statistical_errors()[0] / found.statistical_errors()[0], 2.0, 0.01);
 }
 
 #[test]

@@ -119,9 +119,8 @@ impl Corrected {
             for modes in CROSSED {
                 let (name, gain) = (key(&foreground.name, modes), measured.gain(headline, Mode::E));
                 let no_cmb = vec![0.0; survey.bins.count()];
-                let raw = gain.and_then(|gain| {
-                    measured.raw(&name, [Observable::Polarization; 2], no_cmb, gain)
-                });
+                // Noise counts in full in both maps, as it does in B.
+                let raw = gain.and_then(|gain| measured.raw(&name, [Mode::B; 2], no_cmb, gain));
                 // These spectra test for what is left of the Galaxy, so it is not their error.
                 let spectrum =
                     raw.map(|raw| BinnedSpectrum { foreground: Vec::new(), ..raw.corrected() });
@@ -209,23 +208,35 @@ impl Measured<'_> {
         mean_spectrum(self.responses.noise.iter().map(|values| &values[name]))
     }
 
-    /// The spectrum of this key, between two fields, if it was measured.
+    /// The null test of a polarized mode, and the share of that mode's power that is noise. B has too
+    /// little CMB to count.
+    fn noisy(&self, mode: Mode) -> Option<(&NullTest, Vec<f64>)> {
+        let survey = &self.study.survey;
+        let null = self.nulls.get(&Observable::Polarization).filter(|_| mode != Mode::T)?;
+        if mode == Mode::B {
+            return Some((null, vec![1.0; survey.bins.count()]));
+        }
+        let noise = self.noise(&coupled(&survey.headline().name, Pair::EE));
+        let cmb = mean_spectrum(self.simulated(&coupled(TRUTH, Pair::EE)));
+        Some((null, noise.iter().zip(cmb).map(|(noise, cmb)| noise / (noise + cmb)).collect()))
+    }
+
+    /// The spectrum of this key, between two modes, if it was measured.
     fn raw(
         &self,
         name: &str,
-        fields: [Observable; 2],
+        modes: [Mode; 2],
         cmb: Vec<f64>,
         gain: Vec<f64>,
     ) -> Option<RawSpectrum<'_>> {
-        let data = self.data.get(name)?;
-        // Noise rules the scatter of polarization. Only maps of one kind and one split share theirs.
-        let noisy = fields.iter().filter(|&&of| of == Observable::Polarization);
+        let (data, fields) = (self.data.get(name)?, modes.map(Observable::of));
+        // Only maps of one kind and one split share their noise.
         let shares_noise = fields[0] == fields[1] && !self.study.survey.has_halves();
         Some(RawSpectrum {
             data,
             simulations: self.simulated(name),
             galaxy: self.responses.galaxy[name].to_vec(),
-            noisy: noisy.filter_map(|of| self.nulls.get(of)).collect(),
+            noisy: modes.into_iter().filter_map(|mode| self.noisy(mode)).collect(),
             shared_noise: shares_noise.then(|| SharedNoise {
                 power: self.noise(name),
                 null: self.nulls.get(&fields[0]),
@@ -246,7 +257,7 @@ impl Measured<'_> {
         let [first, second] = pair.modes().map(|mode| self.gain(view.gain, mode));
         let gain = first?.iter().zip(second?).map(|(a, b)| a * b).collect();
         let cmb = mean_spectrum(self.simulated(&name(view.truth, pair)));
-        self.raw(&name(view.name, pair), pair.modes().map(Observable::of), cmb, gain)
+        self.raw(&name(view.name, pair), pair.modes(), cmb, gain)
     }
 
     /// The number of bins below [`CROSSED_FROM`].
@@ -277,7 +288,7 @@ impl Measured<'_> {
         let raw = RawSpectrum {
             data: &data,
             simulations: simulations.iter().map(Vec::as_slice).collect(),
-            ..self.raw(&crossed, [Observable::Polarization; 2], own.cmb.clone(), gain)?
+            ..self.raw(&crossed, [Mode::B; 2], own.cmb.clone(), gain)?
         };
         let mut bb = raw.corrected();
         bb.splice(self.uncrossed(), &own.corrected());
