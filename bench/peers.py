@@ -135,6 +135,8 @@ def setups(net: Network, x: Floats, peers: list[str]) -> Iterator[Setup]:
     elif net.is_stream:
         layouts[True] = (lambda x: x[:, :, None], lambda y: y[:, :, 0])
     capabilities = OPENVINO.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    # OpenVINO lists bf16 even when it is held to instructions that lack it.
+    has_bf16 = "BF16" in capabilities and "ONEDNN_MAX_CPU_ISA" not in os.environ
     converted = None
     for size in BLOCKS[axes]:
         for other, (arrange, restore) in layouts.items():
@@ -151,7 +153,7 @@ def setups(net: Network, x: Floats, peers: list[str]) -> Iterator[Setup]:
                 if "OpenVINO" in peers:
                     run = open_vino(graph, blocks[0].shape, "f32")
                     yield Setup("OpenVINO", precision, run, blocks, restore)
-            if "OpenVINO" in peers and "BF16" in capabilities:
+            if "OpenVINO" in peers and has_bf16:
                 run = open_vino(graphs["f32"], blocks[0].shape, "bf16")
                 yield Setup("OpenVINO", "bf16", run, blocks, restore)
         if "LiteRT" in peers:
