@@ -66,8 +66,8 @@ const FIRST_BUNDLE: usize = HEADER_WORDS.next_multiple_of(MAX_LANES);
 
 /// A filter that suits the algorithm.
 ///
-/// Packed, it is its [`Header`], and then for each bundle of output
-/// channels its biases and `[element][triple][pair][lane]`.
+/// Packed, it is its [`Header`], and then for each bundle of output channels its biases and
+/// `[element][triple][pair][lane]`.
 pub(super) struct AlongTime<'a, S> {
     filter: &'a Filter<'a>,
     /// Pairs of channels, over all sources.

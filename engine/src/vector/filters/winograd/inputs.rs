@@ -13,7 +13,7 @@ use crate::vector::simd::{Simd, largest_half, opaque};
 struct Corner {
     /// Its first place, which may lie in the padding.
     place: isize,
-    /// Bit `4·row + column` says that this place of the block does not.
+    /// Bit `4·row + column` says that this place of the block lies in the sources.
     inside: u16,
 }
 
