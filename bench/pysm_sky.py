@@ -81,7 +81,7 @@ def dust_temperature() -> Floats:
         kelvin = (cold + warm) / 2
         too_cold = grey_body(30, dust_index("d1", kelvin), kelvin) < low / high
         cold, warm = np.where(too_cold, kelvin, cold), np.where(too_cold, warm, kelvin)
-    return kelvin
+    return np.asarray(kelvin)
 
 
 def synchrotron_parameters(model: str) -> tuple[Floats, Floats]:
