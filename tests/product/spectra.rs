@@ -450,7 +450,8 @@ maps = [(sky + np.random.normal(0, 0.3, sky.shape)).astype("f4") for _ in "ab"]
 x, y, z = hp.pix2vec(nside, np.arange(sky.shape[1]))
 sharp = 1.0 * (abs(z + 0.2 * x) > 0.25) * (y < 0.99)
 tapered = nmt.mask_apodization(sharp, 8.0, "C1")
-for name, values in zip(["a", "b", "sharp", "tapered"], maps + [sharp, tapered]):
+small = nmt.mask_apodization(1.0 * (z + 0.3 * x > 0.8) * (y < 0.4), 12.0, "C1")
+for name, values in zip(["a", "b", "sharp", "tapered", "small"], maps + [sharp, tapered, small]):
     hp.write_map(name + ".fits", values, dtype=np.float32, column_units="uK")
 pixels = [hp.read_cl(WINDOW)[spin] for spin in (0, 1)]
 
@@ -462,7 +463,15 @@ def case(name, second, mask, width, lmax, fwhm=0, window=False, purify=False):
         return nmt.NmtField(mask, planes.astype("f8"), templates=dipole, beam=beam, lmax=lmax, lmax_mask=lmax if purify else 191, purify_b=purify and spin == 1)
     (t1, p1), (t2, p2) = [(field(m[:1], 0), field(m[1:], 1)) for m in (maps[0], maps[second])]
     bins = nmt.NmtBin.from_lmax_linear(lmax, width, is_Dell=True)
-    tt, tp, pp = [nmt.compute_full_master(*pair, bins) for pair in [(t1, t2), (t1, p2), (p1, p2)]]
+    def measure(first, second, beam):
+        """NaMaster's bias of the templates needs the sky's spectrum, so the bandpowers are fed back."""
+        workspace = nmt.NmtWorkspace.from_fields(first, second, bins)
+        pseudo = nmt.compute_coupled_cell(first, second)
+        dl = workspace.decouple_cell(pseudo)
+        for _ in range(12 if first is t1 else 0):
+            dl = workspace.decouple_cell(pseudo, nmt.deprojection_bias(first, second, beam * bins.unbin_cell(dl)))
+        return dl
+    tt, tp, pp = [measure(a, b, a.beam * b.beam) for a, b in [(t1, t2), (t1, p2), (p1, p2)]]
     table = np.transpose([bins.get_effective_ells(), tt[0], pp[0], pp[3], tp[0], tp[1], pp[1]])
     np.savetxt(name, table, delimiter=",", header="ell,TT,EE,BB,TE,TB,EB", comments="")
 
@@ -471,6 +480,7 @@ case("1.csv", 1, tapered, 7, 100, fwhm=60)
 case("2.csv", 1, tapered, 16, 191, window=True, purify=True)
 case("3.csv", 0, np.ones_like(sharp), 1, 40)
 case("4.csv", 0, tapered, 12, 100, fwhm=60, purify=True)
+case("5.csv", 0, small, 14, 99, fwhm=60)
 "#;
 
 #[test]
@@ -488,6 +498,7 @@ fn fresh_cases_match_namaster() {
         "a.fits b.fits --mask tapered.fits --bin 16 --purify-b",
         "a.fits --bin 1 --lmax 40 --no-pixel-window",
         "a.fits --mask tapered.fits --bin 12 --lmax 100 --beam 60 --purify-b --no-pixel-window",
+        "a.fits --mask small.fits --bin 14 --lmax 99 --beam 60 --no-pixel-window",
     ];
     for (number, arguments) in cases.into_iter().enumerate() {
         let expected = read_csv(&scratch, &format!("{number}.csv"));

@@ -3,20 +3,8 @@
 use super::{Observable, Spectra, Teb};
 use crate::harmonics::{Alm, Beam, Spin, Transform, pixel_window};
 use crate::mask::Mask;
-use crate::spectra::{Bins, Estimator, Mode, Pair, Settings, dl_per_cl};
+use crate::spectra::{Bins, EbSplit, Estimator, Mode, Pair, Settings, dl_per_cl};
 use crate::{Map, Result, Stokes};
-
-/// How E is kept out of B.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EbSplit {
-    /// Q and U are masked. What leaks is undone in the mean, but its scatter stays in B.
-    Masked,
-    /// The same with B purified, for which the mask must be smooth (Smith 2006).
-    Purified,
-    /// E and B are told apart on the whole sky, and then masked as T is. Nothing leaks and no
-    /// large scale is lost, but the maps must have no gaps.
-    WholeSky,
-}
 
 /// Measures any number of maps that have one beam, on the mask's grid.
 pub struct Spectrometer {
@@ -53,7 +41,7 @@ impl Spectrometer {
         });
         let to_scalar = (0..=lmax).map(|ell| if ell < 2 { 0.0 } else { scalar(ell) / tensor(ell) });
         Ok(Self {
-            estimator: Estimator::new(mask, &settings)?,
+            estimator: Estimator::build(mask.into(), &settings, split, true)?,
             transform: Transform::new(nside, lmax),
             wider: Transform::new(nside, (lmax + lmax / 4).min(3 * nside.get() - 1)),
             to_scalar: to_scalar.collect(),
@@ -108,17 +96,7 @@ impl Spectrometer {
     /// The spectra of `a` with `b`, as [`Teb::cross`] pairs them, without the mask's coupling, the
     /// beam and the pixel window.
     pub fn spectra(&self, a: &[Teb], b: &[Teb]) -> Spectra {
-        let as_tt = |pair: Pair| {
-            let cl = Teb::cross(a, b, pair.modes())?;
-            let only = |modes| (modes == Pair::TT.modes()).then(|| cl.clone());
-            Some((pair, self.estimator.decouple(only).spectra.remove(&Pair::TT)?))
-        };
-        let mut spectra = match self.split {
-            EbSplit::WholeSky => Pair::ALL.into_iter().filter_map(as_tt).collect(),
-            EbSplit::Masked | EbSplit::Purified => {
-                self.estimator.decouple(|modes| Teb::cross(a, b, modes)).spectra
-            }
-        };
+        let mut spectra = self.estimator.decouple(|modes| Teb::cross(a, b, modes)).spectra;
         spectra.values_mut().for_each(|bins| bins.truncate(self.bins.count()));
         spectra
     }
@@ -140,23 +118,17 @@ impl Spectrometer {
 
     /// What [`Spectrometer::spectra`] gives on average for a sky with these C_ℓ in one spectrum.
     pub fn model(&self, pair: Pair, cl: &[f64]) -> Vec<f64> {
-        let pair = self.couples_as(pair);
         let only = |other| if other == pair { cl.to_vec() } else { Vec::new() };
         self.estimator.bin_model(only).spectra[&pair][..self.bins.count()].to_vec()
     }
 
     /// The same for [`Spectrometer::coupled`].
     pub fn coupled_model(&self, pair: Pair, cl: &[f64]) -> Vec<f64> {
-        self.estimator.coupled_model(self.couples_as(pair), cl)[..self.bins.count()].to_vec()
+        self.estimator.coupled_model(pair, cl)[..self.bins.count()].to_vec()
     }
 
     /// For each bin of a spectrum, its response to the sky's C_ℓ at each ℓ.
     pub fn windows(&self, pair: Pair) -> Vec<Vec<f64>> {
-        let pair = self.couples_as(pair);
         self.estimator.windows(pair, pair).into_iter().take(self.bins.count()).collect()
-    }
-
-    fn couples_as(&self, pair: Pair) -> Pair {
-        if self.split == EbSplit::WholeSky { Pair::TT } else { pair }
     }
 }

@@ -1,6 +1,6 @@
 //! The monopole and dipole of T under a mask, which would scatter them into every multipole.
 
-use nalgebra::{Matrix4, Vector4};
+use nalgebra::{Cholesky, Matrix4, U4, Vector4};
 use rayon::prelude::*;
 
 use super::Mask;
@@ -18,6 +18,10 @@ pub struct Dipole {
 }
 
 impl Dipole {
+    fn of(terms: Vector4<f64>) -> Self {
+        Self { monopole: terms[0], dipole: [terms[1], terms[2], terms[3]] }
+    }
+
     /// The value towards a unit vector.
     pub fn at(&self, [x, y, z]: [f64; 3]) -> f64 {
         self.monopole + self.dipole[0] * x + self.dipole[1] * y + self.dipole[2] * z
@@ -33,6 +37,20 @@ impl Mask {
     /// The fit that minimizes Σ w²·(T − monopole − dipole · n̂)², as NaMaster's deprojection does.
     /// `t` is in RING order on the mask's grid, and its missing pixels are left out.
     pub fn fit_dipole(&self, t: &[f32]) -> Dipole {
+        let (normal, projection) = self.normal_equations(t);
+        Dipole::of(normal.map_or(Vector4::zeros(), |normal| normal.solve(&projection)))
+    }
+
+    /// Four combinations fᵢ of the monopole and the dipole with ∫ w²·fᵢ·fⱼ dΩ = δᵢⱼ.
+    pub(crate) fn orthonormal_dipoles(&self) -> [Dipole; 4] {
+        let (normal, _) = self.normal_equations(&self.values);
+        let rows =
+            normal.and_then(|normal| normal.l().solve_lower_triangular(&Matrix4::identity()));
+        let rows = rows.unwrap_or_default() / self.grid.nside().pixel_area().sqrt();
+        [0, 1, 2, 3].map(|row| Dipole::of(rows.row(row).transpose()))
+    }
+
+    fn normal_equations(&self, t: &[f32]) -> (Option<Cholesky<f64, U4>>, Vector4<f64>) {
         let sums = |(chunk, t): (usize, &[f32])| {
             let (mut normal, mut projection) = (Matrix4::zeros(), Vector4::zeros());
             for (pixel, &value) in (chunk * CHUNK..).zip(t).filter(|(_, t)| t.is_finite()) {
@@ -51,8 +69,7 @@ impl Mask {
         let projection: Vector4<f64> = chunks.iter().map(|sums| sums.1).sum();
         // The ridge settles what a tiny patch, or a single ring, cannot tell apart.
         let ridge = Matrix4::identity() * (1e-14 * normal.trace());
-        let fit = (normal + ridge).cholesky().map_or(Vector4::zeros(), |c| c.solve(&projection));
-        Dipole { monopole: fit[0], dipole: [fit[1], fit[2], fit[3]] }
+        ((normal + ridge).cholesky(), projection)
     }
 
     /// Subtracts [`Mask::fit_dipole`] from every pixel of `t`, and returns it.

@@ -16,8 +16,9 @@ use std::f64::consts::PI;
 use nalgebra::{DMatrix, Dyn, LU};
 use rayon::prelude::*;
 
+use super::purify::raising;
 use super::wigner::{Wigner, gauss_legendre};
-use super::{Bins, Form, Mode, Pair};
+use super::{Bins, EbSplit, Form, Mode, Pair};
 use crate::{Error, Result};
 
 /// A bin with less of its power to itself is lost among its neighbours.
@@ -90,10 +91,7 @@ impl<'a> Integral<'a> {
     /// The binned masked spectrum for a unit C_ℓ′ at each ℓ′. `pure` counts the purified fields.
     fn response(&self, wigner: Wigner, pure: i32) -> Columns {
         const NODES: usize = 256;
-        let raising = |ell: usize| {
-            let l = ell as f64;
-            ((l - 1.0) * l * (l + 1.0) * (l + 2.0)).sqrt().powi(pure)
-        };
+        let raising = |ell: usize| raising(ell).powi(pure);
         let lowering: Vec<f64> = (0..=self.lmax).map(|ell| 1.0 / raising(ell)).collect();
         let mut response = Columns::zeros(self.binning.bins.count(), self.lmax + 1);
         for (nodes, weights) in self.nodes.chunks(NODES).zip(self.weights.chunks(NODES)) {
@@ -127,8 +125,14 @@ pub(super) struct Coupling {
 }
 
 impl Coupling {
-    /// The windows are those of T with T, T with polarization, and polarization with itself.
-    pub fn new(windows: [&Window; 3], binning: &Binning, pure: bool) -> Result<Self> {
+    /// The windows are those of T with T, T with polarization, and polarization with itself. `losses`
+    /// are what TT, TE and TB lose with T's dipole, if that is removed.
+    pub fn new(
+        windows: [&Window; 3],
+        binning: &Binning,
+        split: EbSplit,
+        losses: Option<[Columns; 3]>,
+    ) -> Result<Self> {
         use Wigner::{D00, D2Minus2, D20, D22};
         let Window { mask_spectrum, transfer } = windows[0];
         let (nodes, weights) = gauss_legendre(transfer.len() + mask_spectrum.len() / 2);
@@ -136,34 +140,57 @@ impl Coupling {
             &windows.map(|window| Integral::new(window, &nodes, &weights, binning));
         let plain = [(D00, 0, scalar), (D22, 0, tensor), (D2Minus2, 0, tensor), (D20, 0, mixed)];
         let purified = [(D00, 2, tensor), (D00, 1, mixed), (D20, 1, tensor)];
-        let jobs = [plain.as_slice(), if pure { &purified } else { &[] }].concat();
+        let jobs = match split {
+            EbSplit::Masked => plain.to_vec(),
+            EbSplit::Purified => [plain.as_slice(), &purified].concat(),
+            EbSplit::WholeSky => vec![(D00, 0, scalar), (D00, 0, tensor), (D00, 0, mixed)],
+        };
         let responses: Vec<Columns> = (jobs.into_par_iter())
             .map(|(wigner, pure, integral)| integral.response(wigner, pure))
             .collect();
-        let (tt, sum, difference, te) =
-            (&responses[0], &responses[1], &responses[2], &responses[3]);
+        // As scalars, EE + BB and EE − BB couple alike, so nothing leaks.
+        let (tt, sum, difference, te) = match split {
+            EbSplit::WholeSky => [0, 1, 1, 2],
+            EbSplit::Masked | EbSplit::Purified => [0, 1, 2, 3],
+        }
+        .map(|job| &responses[job])
+        .into();
         let (ee, leak) = (&((sum + difference) / 2.0), (sum - difference) / 2.0);
-        let (direct, solved) = match &responses[plain.len()..] {
-            [bb, tb, eb] => ([tt, ee, bb, te, tb, eb], vec![tt, ee, bb, te, tb, eb]),
-            _ => ([tt, ee, ee, te, te, ee], vec![tt, sum, difference, te]),
+        let mut direct = match responses.get(plain.len()..) {
+            Some([bb, tb, eb]) => [tt, ee, bb, te, tb, eb],
+            _ => [tt, ee, ee, te, te, ee],
+        }
+        .map(Clone::clone);
+        let with_t = [(Pair::TT, windows[0]), (Pair::TE, windows[1]), (Pair::TB, windows[1])];
+        for ((pair, window), loss) in with_t.into_iter().zip(losses.iter().flatten()) {
+            let columns = direct[pair as usize].column_iter_mut().zip(loss.column_iter());
+            for ((mut column, loss), transfer) in columns.zip(&window.transfer) {
+                column.axpy(-transfer, &loss, 1.0);
+            }
+        }
+        let pure = split == EbSplit::Purified;
+        let solved = match pure {
+            true => direct.iter().collect(),
+            false => vec![&direct[Pair::TT as usize], sum, difference, &direct[Pair::TE as usize]],
         };
         let solvers: Vec<_> =
             solved.par_iter().map(|response| binning.square(response).lu()).collect();
-        // A pivot is what a bin measures that the bins before it do not.
-        let is_distinct = |pair: Pair| {
-            let whole = binning.square(solved[pair as usize]).diagonal();
+        // A pivot is what a bin measures that the bins before it, and the dipole, do not.
+        let is_distinct = |pair: Pair, response| {
+            let whole = binning.square(response).diagonal();
             let shares = solvers[pair as usize].u().diagonal().component_div(&whole);
             shares.iter().all(|share| share.abs() > LEAST_OWN_SHARE)
         };
         let same_masks = windows[0].mask_spectrum == windows[2].mask_spectrum;
-        let distinct = is_distinct(Pair::TT) && (same_masks || is_distinct(Pair::EE));
+        let distinct =
+            is_distinct(Pair::TT, tt) && (same_masks || is_distinct(Pair::EE, solved[1]));
         if !distinct || !solvers.iter().all(LU::is_invertible) {
             return Err(Error::invalid(
                 "the mask keeps too little sky for bins this narrow: some have no modes of their \
                  own; use wider bins",
             ));
         }
-        let (direct, binned_leak) = (direct.map(Clone::clone), binning.square(&leak));
+        let binned_leak = binning.square(&leak);
         let (filters, gains) = Default::default();
         Ok(Self { direct, leak, binned_leak, solvers, pure, filters, gains })
     }

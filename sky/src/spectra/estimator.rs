@@ -1,14 +1,16 @@
 //! Full-sky bandpowers of masked maps.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::coupling::{Binning, Columns, Coupling, Window};
+use super::deprojection::losses;
 use super::purify::Purifier;
 use super::{Bins, Mode, Pair, dl_per_cl};
 use crate::harmonics::{Alm, Beam, Spin, Transform, check_lmax, pixel_window};
-use crate::mask::{Mask, Masks};
+use crate::mask::{Dipole, Mask, Masks};
 use crate::{Error, ErrorKind, Map, Nside, Result, Stokes};
 
 /// The coupling takes time as the cube of the number of bins.
@@ -27,6 +29,18 @@ impl Form {
     pub(super) fn per_cl(self, ell: usize) -> f64 {
         if self == Self::Dl { dl_per_cl(ell as f64) } else { 1.0 }
     }
+}
+
+/// How E is kept out of B.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EbSplit {
+    /// Q and U are masked. What leaks is undone in the mean, but its scatter stays in B.
+    Masked,
+    /// The same with B purified, for which the mask must be smooth (Smith 2006).
+    Purified,
+    /// E and B are told apart on the whole sky, and then masked as T is. Nothing leaks and no
+    /// large scale is lost, but the maps must have no gaps.
+    WholeSky,
 }
 
 /// The choices of an [`Estimator`].
@@ -72,6 +86,10 @@ impl Settings {
     #[must_use]
     pub fn with_beam(self, beam: Beam) -> Self {
         Self { beams: [beam.clone(), beam], ..self }
+    }
+
+    fn split(&self) -> EbSplit {
+        if self.purify_b { EbSplit::Purified } else { EbSplit::Masked }
     }
 
     fn mask_lmax(&self, nside: Nside) -> usize {
@@ -154,9 +172,15 @@ impl Bandpowers {
 #[derive(Clone, Debug)]
 pub struct Field {
     modes: [Option<Alm>; 3],
+    dipole: Option<Dipole>,
 }
 
 impl Field {
+    /// What an estimator from [`Estimator::without_dipole`] removed from T.
+    pub fn dipole(&self) -> Option<Dipole> {
+        self.dipole
+    }
+
     /// The masked harmonics of one mode, if the map had it.
     pub(crate) fn mode(&self, mode: Mode) -> Option<&Alm> {
         self.modes[mode as usize].as_ref()
@@ -179,12 +203,28 @@ pub struct Estimator {
     coupling: Coupling,
     purifier: Option<Purifier>,
     iterations: usize,
+    removes_dipole: bool,
 }
 
 impl Estimator {
     /// Prepares for maps of the masks' nside and frame.
     pub fn new(masks: impl Into<Masks>, settings: &Settings) -> Result<Self> {
-        let Masks { temperature, polarization } = masks.into();
+        Self::build(masks.into(), settings, settings.split(), false)
+    }
+
+    /// The same, but T's monopole and dipole are fitted under the mask and removed. The coupling
+    /// allows for the part of the sky that goes with them.
+    pub fn without_dipole(masks: impl Into<Masks>, settings: &Settings) -> Result<Self> {
+        Self::build(masks.into(), settings, settings.split(), true)
+    }
+
+    /// With [`EbSplit::WholeSky`] the caller makes the masked harmonics, since `field` cannot.
+    pub(crate) fn build(
+        Masks { temperature, polarization }: Masks,
+        settings: &Settings,
+        split: EbSplit,
+        removes_dipole: bool,
+    ) -> Result<Self> {
         let masks =
             Masks { polarization: polarization.fitted_to(temperature.grid())?, temperature };
         let (nside, lmax) = (masks.temperature.grid().nside(), settings.lmax);
@@ -208,15 +248,20 @@ impl Estimator {
             let transfer = settings.transfer(nside, spins)?;
             Ok(Window { mask_spectrum: first.cross_spectrum(second), transfer })
         };
+        let spin = if split == EbSplit::WholeSky { Spin::Zero } else { Spin::Two };
         let scalar = window(of_t, of_t, [Spin::Zero, Spin::Zero])?;
-        let mixed = window(of_t, &of_p, [Spin::Zero, Spin::Two])?;
-        let tensor = window(&of_p, &of_p, [Spin::Two, Spin::Two])?;
+        let mixed = window(of_t, &of_p, [Spin::Zero, spin])?;
+        let tensor = window(&of_p, &of_p, [spin, spin])?;
         let binning = Binning { bins: settings.bins.clone(), form: settings.form };
-        let coupling = Coupling::new([&scalar, &mixed, &tensor], &binning, settings.purify_b)?
+        let losses = || losses((&masks, &scalar.mask_spectrum), (&binning, lmax), split);
+        // The whole sky loses only ℓ = 0 and 1.
+        let is_cut = masks.temperature.values().iter().any(|&weight| weight != 1.0);
+        let losses = (removes_dipole && is_cut).then(losses).transpose()?;
+        let coupling = Coupling::new([&scalar, &mixed, &tensor], &binning, split, losses)?
             .with_filters(&binning, |pair| settings.b_over_e(pair));
         let purifier = settings.purify_b.then(|| Purifier::new(&mask_transform, of_p));
         let transform = Transform::new(nside, lmax);
-        Ok(Self { masks, transform, binning, coupling, purifier, iterations })
+        Ok(Self { masks, transform, binning, coupling, purifier, iterations, removes_dipole })
     }
 
     /// The mask of T.
@@ -234,10 +279,12 @@ impl Estimator {
     pub fn field(&self, map: &Map) -> Result<Field> {
         let map = map.in_ring_order()?;
         self.check(&map)?;
-        let mut modes = [None, None, None];
+        let (mut modes, mut dipole) = ([None, None, None], None);
         if let Some(t) = map.plane(Stokes::T) {
+            let mut t = Cow::Borrowed(t);
+            dipole = self.removes_dipole.then(|| self.mask().remove_dipole(t.to_mut()));
             modes[0] =
-                Some(self.transform.analyze_from(&self.masked(Stokes::T, t), self.iterations));
+                Some(self.transform.analyze_from(&self.masked(Stokes::T, &t), self.iterations));
         }
         if let Some([q, u]) = map.polarization()? {
             let [e, mut b] = self.transform.analyze_spin_from(
@@ -250,7 +297,7 @@ impl Estimator {
             }
             (modes[1], modes[2]) = (Some(e), Some(b));
         }
-        Ok(Field { modes })
+        Ok(Field { modes, dipole })
     }
 
     /// The spectra of two fields, which may be the same. TE is T of `first` with E of `second`, and

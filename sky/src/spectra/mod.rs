@@ -2,6 +2,7 @@
 
 mod bins;
 mod coupling;
+mod deprojection;
 mod estimator;
 mod pair;
 mod purify;
@@ -9,7 +10,7 @@ mod theory;
 mod wigner;
 
 pub use bins::Bins;
-pub use estimator::{Bandpowers, Estimator, Field, Form, Settings};
+pub use estimator::{Bandpowers, EbSplit, Estimator, Field, Form, Settings};
 pub use pair::{Mode, Pair};
 pub use theory::{Curve, Theory};
 

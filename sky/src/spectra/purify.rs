@@ -18,6 +18,11 @@ fn first_step(ell: usize) -> f64 {
     ((ell * (ell + 1)) as f64).sqrt()
 }
 
+/// √((ℓ+2)!/(ℓ−2)!), the factor between the harmonics of spin 0 and spin 2.
+pub(super) fn raising(ell: usize) -> f64 {
+    first_step(ell) * second_step(ell)
+}
+
 impl Purifier {
     /// From the mask's coefficients, and the transform that gave them.
     pub fn new(transform: &Transform, mut mask: Alm) -> Self {
@@ -41,7 +46,7 @@ impl Purifier {
         let [_, vector] = transform.analyze_spin_from(Spin::One, parts, iterations);
         b.add_filtered(&vector, |ell| 2.0 * inverse(second_step(ell)));
         let scalar = transform.analyze_from(&product(&self.second, maps, 1), iterations);
-        b.add_filtered(&scalar, |ell| inverse(first_step(ell) * second_step(ell)));
+        b.add_filtered(&scalar, |ell| inverse(raising(ell)));
     }
 }
 

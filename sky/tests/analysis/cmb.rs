@@ -3,14 +3,14 @@
 use nalgebra::{DMatrix, DVector};
 use sky::analysis::statistics::{mean, standard_deviation};
 use sky::analysis::{
-    EbSplit, NullMap, Observable, Scales, Spectrometer, Teb, TensorLikelihood, foreground_filter,
+    NullMap, Observable, Scales, Spectrometer, Teb, TensorLikelihood, foreground_filter,
     noise_in_mix, unmixing, unshared_variance,
 };
 use sky::harmonics::{Alm, Beam, Transform};
 use sky::mask::{Mask, Taper};
 use sky::observation::ObservedBand;
 use sky::simulate::{Law, Stream, cmb_spectrum, tensor_spectrum};
-use sky::spectra::{Bins, Pair};
+use sky::spectra::{Bins, EbSplit, Pair, dl_per_cl};
 use sky::{Grid, Instrument, Nside};
 
 use crate::assert_near;
@@ -211,6 +211,34 @@ fn b_is_measured_without_bias_and_with_far_less_scatter_once_e_is_kept_out() {
     let [masked, pure, whole] =
         [EbSplit::Masked, EbSplit::Purified, EbSplit::WholeSky].map(scatter);
     assert!(whole < 1.3 && pure < 1.3 && masked > 3.0, "{masked} {pure} {whole}");
+}
+
+#[test]
+fn a_small_footprint_keeps_the_first_bins_of_tt_te_and_tb_although_the_dipole_goes() {
+    let (nside, lmax) = (Nside::new(16).unwrap(), 32);
+    let cap = Mask::declination_band(Grid::ring(nside), 40.0..=90.0).unwrap();
+    let (mask, transform) = (cap.apodize(Taper::C1, 30.0).unwrap(), Transform::new(nside, lmax));
+    // T, E and B are one field with D_ℓ = 1, whose modes go through the estimator one by one.
+    for split in [EbSplit::Masked, EbSplit::Purified, EbSplit::WholeSky] {
+        let bins = (Bins::linear(10, 21).unwrap(), lmax);
+        let meter =
+            Spectrometer::new(mask.clone(), bins, (&Beam::default(), false), split).unwrap();
+        let mut first = [0.0; 3];
+        for (ell, m) in (2..22).flat_map(|ell| (0..=ell).map(move |m| (ell, m))) {
+            let parts = if m == 0 { vec![(1.0, 0.0)] } else { vec![(0.5, 0.0), (0.0, 0.5)] };
+            for (re, im) in parts {
+                let (mut alm, cl) = (Alm::zeros(lmax), dl_per_cl(ell as f64).recip());
+                (alm[(ell, m)].re, alm[(ell, m)].im) = ((re * cl).sqrt(), (im * cl).sqrt());
+                let modes = Teb { t: Some(alm.clone()), eb: Some([alm.clone(), alm]) };
+                let modes = [meter.modes(modes.to_map(&transform, |_, _| 1.0).unwrap()).unwrap()];
+                let dl = meter.spectra(&modes, &modes);
+                for (sum, pair) in first.iter_mut().zip([Pair::TT, Pair::TE, Pair::TB]) {
+                    *sum += dl[&pair][0];
+                }
+            }
+        }
+        first.into_iter().for_each(|dl| assert_near(dl, 1.0, 1e-4));
+    }
 }
 
 /// The grid's quadrature mixes multipoles past 2 nside, most of all near the poles that a mask keeps.

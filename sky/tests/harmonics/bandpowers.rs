@@ -35,13 +35,32 @@ fn auto_spectra(estimator: &Estimator, map: &Map) -> Bandpowers {
     estimator.bandpowers(&field, &field)
 }
 
+/// A disc of this share of the sky about a pixel of nside 32.
+fn disc(centre: usize, share: f64) -> Mask {
+    let grid = Grid::ring(nside(32));
+    let cosine =
+        |pixel| grid.vector(pixel).iter().zip(grid.vector(centre)).map(|(a, b)| a * b).sum::<f64>();
+    let inside = |pixel| f32::from(cosine(pixel) > 1.0 - 2.0 * share);
+    Mask::new(grid, (0..grid.pixels()).map(inside).collect()).unwrap()
+}
+
 #[test]
 fn the_mean_of_many_skies_is_the_binned_model() {
     const SKIES: usize = 100;
     let beam = Beam::gaussian(180.0).unwrap();
-    for (purify_b, width) in [(false, 10), (true, 15)] {
-        let settings = Settings::new(width, LMAX).unwrap().with_beam(beam.clone());
-        let estimator = Estimator::new(tapered_mask(), &Settings { purify_b, ..settings }).unwrap();
+    let settings = |purify_b, width| Settings {
+        purify_b,
+        ..Settings::new(width, LMAX).unwrap().with_beam(beam.clone())
+    };
+    // Here the dipole takes much of the first bin with it.
+    let small = || disc(700, 0.15).apodize(Taper::C1, 25.0).unwrap();
+    for estimator in [
+        Estimator::new(tapered_mask(), &settings(false, 10)),
+        Estimator::new(tapered_mask(), &settings(true, 15)),
+        Estimator::without_dipole(small(), &settings(false, 15)),
+        Estimator::without_dipole(small(), &settings(true, 15)),
+    ] {
+        let estimator = estimator.unwrap();
         let skies: Vec<_> = (0..SKIES as u64)
             .map(|seed| auto_spectra(&estimator, &observed(seed, &beam)))
             .collect();
@@ -63,12 +82,7 @@ fn the_mean_of_many_skies_is_the_binned_model() {
 
 #[test]
 fn a_pure_e_sky_has_no_purified_b_wherever_it_is_cut() {
-    let grid = Grid::ring(nside(32));
-    for centre in [0, 700, 6000, 12_287].map(|pixel| grid.vector(pixel)) {
-        let inside =
-            |pixel| grid.vector(pixel).iter().zip(centre).map(|(a, b)| a * b).sum::<f64>() > 0.5;
-        let disc =
-            Mask::new(grid, (0..grid.pixels()).map(|p| f32::from(inside(p))).collect()).unwrap();
+    for disc in [0, 700, 6000, 12_287].map(|centre| disc(centre, 0.25)) {
         let settings = Settings { purify_b: true, ..Settings::new(15, LMAX).unwrap() };
         let estimator = Estimator::new(disc.apodize(Taper::C1, 25.0).unwrap(), &settings).unwrap();
         let Bandpowers { spectra, .. } = auto_spectra(&estimator, &observed(1, &Beam::default()));

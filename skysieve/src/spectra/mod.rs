@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use sky::harmonics::Beam;
 use sky::mask::{Mask, Masks, Taper, Tapered, Tapering};
-use sky::spectra::{Bandpowers, Estimator, Mode, Pair, Settings, Theory};
+use sky::spectra::{Bandpowers, Estimator, Field, Mode, Pair, Settings, Theory};
 use sky::{Map, Stokes};
 
 pub(crate) use self::maps::{Loaded, Opened};
@@ -144,13 +144,6 @@ fn estimate(opened: &Opened, options: &Options, progress: &dyn Progress) -> Resu
         drop_empty_planes(map, opened.label(at), progress)?;
     }
     let (masks, missing) = tapered_masks(&maps, &masks, options, progress)?;
-    for t in maps.iter_mut().filter_map(|map| map.plane_mut(Stokes::T)) {
-        let fit = masks.temperature.remove_dipole(t);
-        let (monopole, dipole) = (fit.monopole, fit.amplitude());
-        progress.note(&format!(
-            "a monopole of {monopole:.1} µK and a dipole of {dipole:.1} µK are removed"
-        ));
-    }
     // TE takes its T from the first map.
     if maps[0].plane(Stokes::T).is_none() && maps[maps.len() - 1].plane(Stokes::T).is_some() {
         maps.reverse();
@@ -168,11 +161,20 @@ fn estimate(opened: &Opened, options: &Options, progress: &dyn Progress) -> Resu
         ..usual
     };
     let (sky_fraction, steps) = (masks.temperature.sky_fraction(), maps.len() + 1);
-    let estimator = Estimator::new(masks, &settings)?;
+    let estimator = match maps[0].plane(Stokes::T) {
+        Some(_) => Estimator::without_dipole(masks, &settings)?,
+        None => Estimator::new(masks, &settings)?,
+    };
     let mut fields = Vec::new();
     for map in maps {
         progress.step("spectra", fields.len() + 1, steps)?;
         fields.push(estimator.field(&map)?);
+    }
+    for fit in fields.iter().filter_map(Field::dipole) {
+        let (monopole, dipole) = (fit.monopole, fit.amplitude());
+        progress.note(&format!(
+            "a monopole of {monopole:.1} µK and a dipole of {dipole:.1} µK are removed"
+        ));
     }
     progress.step("spectra", steps, steps)?;
     let mut bandpowers = estimator.bandpowers(&fields[0], &fields[fields.len() - 1]);

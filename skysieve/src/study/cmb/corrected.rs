@@ -3,11 +3,11 @@
 use std::f64::consts::PI;
 
 use rayon::prelude::*;
-use sky::analysis::{BandMaps, Calibration, EbSplit, Observable, Spectrometer, Teb, weighted_sum};
+use sky::analysis::{BandMaps, Calibration, Observable, Spectrometer, Teb, weighted_sum};
 use sky::harmonics::{Alm, Beam, Smoothing, SmoothingOptions, Transform, pixel_window};
 use sky::mask::{Mask, Tapering};
 use sky::simulate::{Stream, cmb_spectrum};
-use sky::spectra::{Mode, Pair};
+use sky::spectra::{EbSplit, Mode, Pair};
 use sky::{Map, Observation};
 
 use super::given::{Given, Truth};

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use sky::analysis::statistics::{mean, mean_spectrum};
 use sky::analysis::{
-    BinnedSpectrum, EbSplit, NullTest, Observable, PartsOfBb, RawSpectrum, SharedNoise,
-    Spectrometer, TensorFit, TensorLikelihood, diffuse_residual, smooth_ratio,
+    BinnedSpectrum, NullTest, Observable, PartsOfBb, RawSpectrum, SharedNoise, Spectrometer,
+    TensorFit, TensorLikelihood, diffuse_residual, smooth_ratio,
 };
 use sky::simulate::tensor_spectrum;
-use sky::spectra::{Mode, Pair};
+use sky::spectra::{EbSplit, Mode, Pair};
 
 use super::corrected::{Corrected, NULL, TRUTH, WIDER_TRUTH, noise_bias};
 use super::measure::{CROSSED, WIDER, constrained, coupled, key};
