@@ -58,6 +58,17 @@ impl Transform {
         Self { nside, lmax, pairs, orders, fft, arch: Arch::new() }
     }
 
+    /// The same, but it takes a map to be zero on the rings where all of the `masks` are, and so is
+    /// faster for a small patch.
+    pub(crate) fn within(mut self, masks: &[&[f32]]) -> Self {
+        self.pairs.retain(|pair| {
+            let rings = pair.south.into_iter().chain([pair.north]);
+            let mut pixels = rings.flat_map(|start| start..start + pair.len);
+            pixels.any(|pixel| masks.iter().any(|mask| mask[pixel] != 0.0))
+        });
+        self
+    }
+
     /// The highest multipole.
     pub fn lmax(&self) -> usize {
         self.lmax
@@ -222,10 +233,14 @@ impl Transform {
     /// The adjoint of [`Self::map_to_terms`], without the pixel area.
     fn terms_to_map<T: Sample>(&self, terms: &[Vec<Parts>], spin: Spin) -> Vec<T> {
         let mut map = vec![T::default(); self.nside.pixels()];
-        let mut rest = map.as_mut_slice();
+        let (mut rest, mut first) = (map.as_mut_slice(), 0);
         let mut jobs = Vec::new();
         for block in self.blocks(SYNTHESIS_BLOCK) {
             let rings = block.pairs.iter().map(|pair| {
+                // Rings that are left out lie as far from one pole as from the other.
+                let skipped = pair.north - std::mem::replace(&mut first, pair.north + pair.len);
+                let end = rest.len() - skipped;
+                rest = &mut std::mem::take(&mut rest)[skipped..end];
                 let north = rest.split_off_mut(..pair.len).unwrap_or_default();
                 let south = pair.south.and_then(|_| rest.split_off_mut(rest.len() - pair.len..));
                 (north, south.unwrap_or_default())
@@ -262,6 +277,21 @@ fn residual(map: Source, fitted: &[f64]) -> impl Fn(usize, &mut [f64]) + Sync {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn leaving_out_empty_rings_changes_nothing_under_the_mask() {
+        let nside = Nside::new(16).unwrap();
+        let kept =
+            |at: usize| [100..130, 1530..1540, 2500..2700].iter().any(|run| run.contains(&at));
+        let mask: Vec<f32> = (0..nside.pixels()).map(|at| f32::from(kept(at))).collect();
+        let through = |transform: Transform| {
+            let map: Vec<f64> = transform.synthesize(&transform.analyze(&mask, 0));
+            (0..map.len()).filter(|&at| kept(at)).map(move |at| map[at])
+        };
+        let [all, some] = [Transform::new(nside, 40), Transform::new(nside, 40).within(&[&mask])];
+        assert!(some.pairs.len() < all.pairs.len() / 3);
+        assert!(through(all).zip(through(some)).all(|(a, b)| (a - b).abs() < 1e-12));
+    }
 
     #[test]
     fn every_vector_width_gives_the_same_bits() {

@@ -16,7 +16,7 @@ pub use self::dipole::Dipole;
 use self::distance::weigh_by_distance;
 pub use self::taper::Taper;
 pub use self::tapering::{Tapered, Tapering};
-use crate::harmonics::{Beam, smooth};
+use crate::harmonics::{Beam, Sample, smooth};
 use crate::resample::Overlap;
 use crate::{Error, ErrorKind, Frame, Grid, Map, Nside, Ordering, Result, Stokes, fits};
 
@@ -144,6 +144,16 @@ impl Mask {
     /// The weights, in RING order.
     pub fn values(&self) -> &[f32] {
         &self.values
+    }
+
+    /// A plane in RING order times the weights, for a transform. What is cut may be missing.
+    pub(crate) fn times<T: Sample>(&self, plane: &[T]) -> impl Fn(usize, &mut [f64]) + Sync {
+        move |start, run| {
+            let pixels = plane[start..].iter().zip(&self.values[start..]);
+            for (out, (&value, &weight)) in run.iter_mut().zip(pixels) {
+                *out = if weight > 0.0 { value.into() * f64::from(weight) } else { 0.0 };
+            }
+        }
     }
 
     /// The weights as a map's T plane.

@@ -20,13 +20,13 @@ use rayon::prelude::*;
 use super::EbSplit;
 use super::coupling::{Binning, Columns};
 use super::purify::raising;
-use crate::harmonics::{Alm, Transform};
-use crate::mask::{Dipole, Mask, Masks};
+use crate::harmonics::{Alm, Spin, Transform};
+use crate::mask::{Mask, Masks};
 use crate::{Grid, Nside, Ordering, Result};
 
 /// The four modes that are lost lie among the first of those that the mask keeps. The loss is
 /// computed through this many, and extrapolated beyond.
-const MODES: f64 = 1024.0;
+const MODES: f64 = 512.0;
 /// It is computed at least to this multipole, by which a wide mask's edges alone carry the loss.
 const LEAST_REACH: usize = 64;
 /// Keeps a mask without edges from dividing zero by zero.
@@ -47,19 +47,27 @@ pub(super) fn losses(
     let squared = mask.product(mask)?.fitted_to(grid)?;
     let rms = Mask::new(grid, squared.values().iter().map(|square| square.sqrt()).collect())?;
 
-    let (transform, basis) = (Transform::new(nside, reach), rms.orthonormal_dipoles());
-    let templates = |weights: &Mask| {
-        let values = |f: &Dipole| (0..grid.pixels()).map(|at| f.at(grid.vector(at))).collect();
-        basis.each_ref().map(|f| transform.analyze(&masked(values(f), weights), 0))
+    let transform = Transform::new(nside, reach).within(&[of_t.values(), of_p.values()]);
+    let basis = rms.orthonormal_dipoles();
+    let templates = |mask: &Mask| {
+        basis.map(|f| {
+            let weighted = |start: usize, run: &mut [f64]| {
+                for (value, at) in run.iter_mut().zip(start..) {
+                    *value = f64::from(mask.values()[at]) * f.at(grid.vector(at));
+                }
+            };
+            transform.analyze_from(&weighted, 0)
+        })
     };
     let (w, u, v) = (transform.analyze(of_t.values(), 0), templates(&of_t), templates(&squared));
     let lost = Templates { w, u, v, mask_spectrum, binning };
 
-    let scalar = |u: &Alm, mask| transform.analyze(&masked(transform.synthesize(u), mask), 0);
+    let scalar = |u: &Alm, mask: &Mask| {
+        transform.analyze_from(&mask.times::<f32>(&transform.synthesize(u)), 0)
+    };
     let tensor = |e: &Alm| {
-        let planes = transform.synthesize_polarization(e, &Alm::zeros(reach));
-        let [q, u] = planes.map(|plane| masked(plane, &of_p));
-        let [e, _] = transform.analyze_polarization(&q, &u, 0);
+        let [q, u] = transform.synthesize_polarization::<f32>(e, &Alm::zeros(0));
+        let [e, _] = transform.analyze_spin_from(Spin::Two, [&of_p.times(&q), &of_p.times(&u)], 0);
         e
     };
     let purified = |b: &Alm| {
@@ -77,11 +85,6 @@ pub(super) fn losses(
     let tb =
         if split == EbSplit::Purified { lost.table(|u| lost.one(u, purified)) } else { te.clone() };
     Ok([tt, te, tb])
-}
-
-fn masked(mut plane: Vec<f64>, mask: &Mask) -> Vec<f64> {
-    plane.iter_mut().zip(mask.values()).for_each(|(value, &weight)| *value *= f64::from(weight));
-    plane
 }
 
 /// The harmonics of w, uᵢ and vᵢ on the coarse grid.

@@ -283,13 +283,12 @@ impl Estimator {
         if let Some(t) = map.plane(Stokes::T) {
             let mut t = Cow::Borrowed(t);
             dipole = self.removes_dipole.then(|| self.mask().remove_dipole(t.to_mut()));
-            modes[0] =
-                Some(self.transform.analyze_from(&self.masked(Stokes::T, &t), self.iterations));
+            modes[0] = Some(self.transform.analyze_from(&self.mask().times(&t), self.iterations));
         }
         if let Some([q, u]) = map.polarization()? {
             let [e, mut b] = self.transform.analyze_spin_from(
                 Spin::Two,
-                [&self.masked(Stokes::Q, q), &self.masked(Stokes::U, u)],
+                [&self.masks.polarization.times(q), &self.masks.polarization.times(u)],
                 self.iterations,
             );
             if let Some(purifier) = &self.purifier {
@@ -368,15 +367,5 @@ impl Estimator {
             }
         }
         Ok(())
-    }
-
-    fn masked(&self, stokes: Stokes, plane: &[f32]) -> impl Fn(usize, &mut [f64]) + Sync {
-        let weights = self.masks.of(stokes).values();
-        move |start, run| {
-            let pixels = plane[start..].iter().zip(&weights[start..]);
-            for (out, (&value, &weight)) in run.iter_mut().zip(pixels) {
-                *out = if weight > 0.0 { f64::from(value) * f64::from(weight) } else { 0.0 };
-            }
-        }
     }
 }
