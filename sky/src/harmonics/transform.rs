@@ -58,13 +58,13 @@ impl Transform {
         Self { nside, lmax, pairs, orders, fft, arch: Arch::new() }
     }
 
-    /// The same, but it takes a map to be zero on the rings where all of the `masks` are, and so is
+    /// The same, but it takes a map to be zero on the rings where the `mask` is, and so is
     /// faster for a small patch.
-    pub(crate) fn within(mut self, masks: &[&[f32]]) -> Self {
+    pub(crate) fn within(mut self, mask: &[f32]) -> Self {
         self.pairs.retain(|pair| {
             let rings = pair.south.into_iter().chain([pair.north]);
             let mut pixels = rings.flat_map(|start| start..start + pair.len);
-            pixels.any(|pixel| masks.iter().any(|mask| mask[pixel] != 0.0))
+            pixels.any(|pixel| mask[pixel] != 0.0)
         });
         self
     }
@@ -288,7 +288,7 @@ mod tests {
             let map: Vec<f64> = transform.synthesize(&transform.analyze(&mask, 0));
             (0..map.len()).filter(|&at| kept(at)).map(move |at| map[at])
         };
-        let [all, some] = [Transform::new(nside, 40), Transform::new(nside, 40).within(&[&mask])];
+        let [all, some] = [Transform::new(nside, 40), Transform::new(nside, 40).within(&mask)];
         assert!(some.pairs.len() < all.pairs.len() / 3);
         assert!(through(all).zip(through(some)).all(|(a, b)| (a - b).abs() < 1e-12));
     }

@@ -47,7 +47,8 @@ pub(super) fn losses(
     let squared = mask.product(mask)?.fitted_to(grid)?;
     let rms = Mask::new(grid, squared.values().iter().map(|square| square.sqrt()).collect())?;
 
-    let transform = Transform::new(nside, reach).within(&[of_t.values(), of_p.values()]);
+    let [in_t, in_p] =
+        [&of_t, &of_p].map(|mask| Transform::new(nside, reach).within(mask.values()));
     let basis = rms.orthonormal_dipoles();
     let templates = |mask: &Mask| {
         basis.map(|f| {
@@ -56,30 +57,30 @@ pub(super) fn losses(
                     *value = f64::from(mask.values()[at]) * f.at(grid.vector(at));
                 }
             };
-            transform.analyze_from(&weighted, 0)
+            in_t.analyze_from(&weighted, 0)
         })
     };
-    let (w, u, v) = (transform.analyze(of_t.values(), 0), templates(&of_t), templates(&squared));
+    let (w, u, v) = (in_t.analyze(of_t.values(), 0), templates(&of_t), templates(&squared));
     let lost = Templates { w, u, v, mask_spectrum, binning };
 
-    let scalar = |u: &Alm, mask: &Mask| {
+    let scalar = |u: &Alm, mask: &Mask, transform: &Transform| {
         transform.analyze_from(&mask.times::<f32>(&transform.synthesize(u)), 0)
     };
     let tensor = |e: &Alm| {
-        let [q, u] = transform.synthesize_polarization::<f32>(e, &Alm::zeros(0));
-        let [e, _] = transform.analyze_spin_from(Spin::Two, [&of_p.times(&q), &of_p.times(&u)], 0);
+        let [q, u] = in_p.synthesize_polarization::<f32>(e, &Alm::zeros(0));
+        let [e, _] = in_p.analyze_spin_from(Spin::Two, [&of_p.times(&q), &of_p.times(&u)], 0);
         e
     };
     let purified = |b: &Alm| {
         let mut lowered = b.clone();
         lowered.filter(|ell| if ell < 2 { 0.0 } else { raising(ell).recip() });
-        let mut coupled = scalar(&lowered, &of_p);
+        let mut coupled = scalar(&lowered, &of_p, &in_p);
         coupled.filter(raising);
         coupled
     };
-    let tt = lost.table(|u| 2.0 * lost.one(u, |u| scalar(u, &of_t)) - lost.both(u));
+    let tt = lost.table(|u| 2.0 * lost.one(u, |u| scalar(u, &of_t, &in_t)) - lost.both(u));
     let te = match split {
-        EbSplit::WholeSky => lost.table(|u| lost.one(u, |e| scalar(e, &of_p))),
+        EbSplit::WholeSky => lost.table(|u| lost.one(u, |e| scalar(e, &of_p, &in_p))),
         EbSplit::Masked | EbSplit::Purified => lost.table(|u| lost.one(u, tensor)),
     };
     let tb =
