@@ -14,34 +14,26 @@ Exits with 1 unless, for every quantity, the bias is under 0.2 of the error bar 
 intervals hold the truth. With few skies, each limit is widened to three standard errors.
 """
 
+import functools
 import itertools
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 import healpy as hp
 import numpy as np
-from quijote_judge import Result, study_skies, tabulate
-from quijote_maps import (
-    ELL,
-    KINDS,
-    LMAX,
-    NSIDE,
-    PIXELS,
-    SHARES,
-    Modes,
-    data,
-    modes,
-    patchy_truth,
-    quijote_noise,
-    radio_sources,
-    synchrotron,
-    synthesize,
-    window,
-    write_band,
-)
-from survey import BANDS, BEAM_AREA, WMAP_BANDS, Fdec, response
+from numpy.typing import NDArray
+from quijote_judge import Result, Rows, read_rows, run, study_skies, tabulate
+from quijote_skies import ELL, KINDS, LMAX, NSIDE, SHARES, radio_sources
+from survey import BANDS, BEAM_AREA, POLE, WMAP_BANDS, Fdec, Maps, response
+
+Modes = NDArray[np.complex128]
 
 QUANTITIES = ["A_EE", "A_BB", "alpha_EE", "alpha_BB", "ratio", "beta"]
+TRUE_SKIES = 16
+MODE_ELL, MODE_M = hp.Alm.getlm(LMAX)
+PIXELS = np.array(hp.pix2vec(NSIDE, np.arange(hp.nside2npix(NSIDE))))
+DECLINATION = np.degrees(np.arcsin(POLE @ PIXELS))
 
 
 class Case(NamedTuple):
@@ -87,12 +79,82 @@ class Case(NamedTuple):
         return [*values, self.ratio, self.beta][QUANTITIES.index(quantity)]
 
 
+def data(name: str) -> Path:
+    """A public file."""
+    return Path(os.environ["SKYSIEVE_DATA"]) / name
+
+
+def modes(rng: np.random.Generator, *spectra: Maps) -> Modes:
+    """Gaussian harmonic coefficients with each of the spectra."""
+    real, imaginary = rng.normal(size=(2, len(spectra), MODE_ELL.size))
+    unit = np.where(MODE_M == 0, real, (real + 1j * imaginary) / np.sqrt(2))
+    return np.array(unit * np.sqrt(spectra)[:, MODE_ELL] * (MODE_ELL > 1))
+
+
+@functools.cache
+def window(arcmin: float) -> Maps:
+    """A Gaussian beam times the pixel window, for each coefficient."""
+    pixel = hp.read_cl(data(f"healpix_aux/pixel_window_n{NSIDE:04}.fits"))[1]
+    beam = hp.gauss_beam(np.radians(arcmin / 60), LMAX, pol=True)[:, 1]
+    return np.array(pixel[MODE_ELL] * beam[MODE_ELL])
+
+
+def synthesize(e_and_b: Modes) -> Maps:
+    """Q and U."""
+    return np.array(hp.alm2map_spin(e_and_b, NSIDE, 2, LMAX))
+
+
+@functools.lru_cache(maxsize=1)
+def envelope(family: int) -> Maps:
+    """exp(0.7 g), scaled so that its mean square is about 1."""
+    rng = np.random.default_rng([family, 0, 2])
+    g = hp.alm2map(modes(rng, np.exp(-((ELL / 15) ** 2)))[0], NSIDE)
+    return np.array(np.exp(0.7 * g / g.std() - 0.49))
+
+
+def synchrotron(case: Case, number: int) -> Modes:
+    """E and B of one of the skies that share a case's spectra and patchiness."""
+    ee = case.amplitude * (ELL / 80) ** case.slope
+    sky = modes(np.random.default_rng([case.seed, number, 1]), ee, case.ratio * ee)
+    if case.kind != "patchy":
+        return sky
+    return np.array(hp.map2alm_spin(synthesize(sky) * envelope(case.family), 2, LMAX))
+
+
 def cmb(rng: np.random.Generator) -> Modes:
     """E and B of the CMB."""
     path = data("cmb_theory/camb_lenspotentialCls.dat")
     table = np.loadtxt(path, skiprows=1, max_rows=LMAX)
     ee, bb = 2 * np.pi * table[ELL - 2, 2:4].T / (ELL * (ELL + 1))
     return modes(rng, ee, bb)
+
+
+def quijote_noise(rng: np.random.Generator) -> list[Maps]:
+    """Q and U of each band, with a white part of variance 1."""
+    excess = hp.nside2pixarea(NSIDE) * (60 / ELL) ** 1.5
+    bands = list(rng.normal(size=(len(BANDS), 2, hp.nside2npix(NSIDE))))
+    for band in bands:
+        band += synthesize(modes(rng, excess, excess))
+    for second in (1, 3):
+        bands[second] = 0.6 * bands[second - 1] + 0.8 * bands[second]
+    return bands
+
+
+def write_band(
+    path: Path, maps: Maps, weight: Maps, *header: tuple[str, float, str]
+) -> Path:
+    """Writes Q and U with their weight, in the columns and units of QUIJOTE's release."""
+    hp.write_map(
+        path,
+        [*np.nan_to_num(1e-3 * maps, nan=hp.UNSEEN), 1e6 * weight, 1e6 * weight],
+        column_names=["Q_STOKES", "U_STOKES", "WEI_Q", "WEI_U"],
+        column_units=["mK_CMB"] * 2 + ["(mK_CMB)^(-2)"] * 2,
+        dtype=np.float32,
+        coord="G",
+        extra_header=header,
+        overwrite=True,
+    )
+    return path
 
 
 def write_survey(folder: Path, case: Case) -> list[Path]:
@@ -125,6 +187,31 @@ def write_survey(folder: Path, case: Case) -> list[Path]:
             write_band(folder / f"wmap_{name}_{split}.fits", maps, weight, beam)
         )
     return paths
+
+
+def patchy_truth(skysieve: str, folder: Path, case: Case) -> Rows:
+    """What `regions` finds in skies like the case's, within the survey's mask."""
+    rows, path = [], folder / "sky.fits"
+    unit = case._replace(seed=case.family, amplitude=1)
+    for number in range(1, TRUE_SKIES + 1):
+        table = folder / f"truth_{case.family}_{number}.csv"
+        if not table.exists():
+            maps = synthesize(synchrotron(unit, number) * window(60))
+            maps[:, np.abs(DECLINATION - 38) > 32] = hp.UNSEEN
+            names = ["Q_STOKES", "U_STOKES"]
+            hp.write_map(
+                path,
+                maps,
+                column_names=names,
+                dtype=np.float32,
+                coord="G",
+                overwrite=True,
+            )
+            run(skysieve, "regions", path, "--unit=uK_CMB", "--beam=60", "-o", table)
+        rows += read_rows(table)
+    for row, name in itertools.product(rows, ["A_EE", "A_BB"]):
+        row[name] = row[name] and str(case.amplitude * float(row[name]))
+    return rows
 
 
 def tabulate_precision(results: list[Result]) -> None:
